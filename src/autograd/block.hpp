@@ -1,0 +1,23 @@
+// The residual block, as one op.
+#pragma once
+
+#include "autograd/linear.hpp"
+
+namespace daylight {
+
+struct BlockOptions {
+  Activation activation = Activation::gelu_tanh;
+  double dropout = 0;  // on the hidden layer
+  Tensor keys = {};    // a key_source(), if there is dropout
+  bool tf32 = false;
+};
+
+// down(hidden(x)), from primitive ops. `down` is [width, hidden]. With `expand` of [2 hidden, width], the gate's rows
+// first, the hidden layer is activation(gate) * up. With [hidden, width] it is a plain activation.
+Tensor feed_forward(const Tensor& x, const Tensor& expand, const Tensor& down, const BlockOptions& options = {});
+
+// x + feed_forward(rms_norm(x)).
+Tensor residual_block(const Tensor& x, const Tensor& gain, const Tensor& expand, const Tensor& down,
+                      const BlockOptions& options = {});
+
+}  // namespace daylight

@@ -1,0 +1,49 @@
+// Serves a data set in batches, epoch after epoch. The data stays on the device as it was stored, and one kernel
+// shuffles, gathers, standardises and converts each batch.
+#pragma once
+
+#include <memory>
+
+#include "tensor/tensor.hpp"
+
+namespace daylight {
+
+struct BatchOptions {
+  int64_t size = 256;
+  Device device = Device::cpu;
+  Precision precision = Precision::f32;
+  bool shuffle = true;
+  uint64_t seed = 0;
+  // One number for each feature, or undefined: a batch holds (feature - mean) / std. An infinite std gives 0.
+  Tensor mean = {}, std = {};
+};
+
+struct Batch {
+  Tensor x, y;
+};
+
+class Batches {
+ public:
+  // Features are [rows, columns] of any type. Targets are [rows] integer labels, which come out as i32; or
+  // [rows, ...] floats, which come out in the compute type; or undefined.
+  Batches(const Tensor& features, const Tensor& targets, const BatchOptions& options = {});
+
+  Batch next();  // an epoch's last batch holds the rows that are left
+
+  int64_t per_epoch() const;
+  void seek(int64_t batch);  // as if next() had been called that many times
+
+ private:
+  struct Progress {
+    int64_t served = 0;
+    int64_t capture = 0, served_before_capture = 0;
+  };
+  void follow_replays(int64_t size);
+
+  BatchOptions options_;
+  Tensor features_, targets_, mean_, scale_;
+  Tensor position_;                                                    // a DataPosition
+  std::shared_ptr<Progress> progress_ = std::make_shared<Progress>();  // the host's copy, which decides batch shapes
+};
+
+}  // namespace daylight

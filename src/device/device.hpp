@@ -1,0 +1,73 @@
+// The devices, what they can do, and the few services that each must offer besides running jobs.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "math/dtype.hpp"
+#include "math/error.hpp"
+
+namespace daylight {
+
+// `simulated` runs the source of the CUDA kernels on the CPU: slowly, but with no card.
+enum class Device { cpu, cuda, simulated };
+constexpr int device_count = 3;
+
+// What a model trains in. tf32 stores f32 and rounds the inputs of matrix products to 10 bits of fraction.
+enum class Precision { f64, f32, tf32, bf16, f16 };
+
+const char* name_of(Device device);
+const char* name_of(Precision precision);
+DType dtype_of(Precision precision);
+
+// Kernels and dispatch rules read this, never the hardware, so a test can edit it to take an older card's paths.
+struct Card {
+  std::string name;
+  int capability = 0;  // 90 for sm_90; 0 for a CPU
+  int multiprocessors = 0;
+  int shared_bytes = 0;           // the most shared memory that one block may have
+  bool native_bf16 = false;       // whether the hardware multiplies it
+  bool overlap_launches = false;  // whether a kernel may start before the one ahead of it ends
+};
+
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  virtual void* allocate(size_t bytes) = 0;  // nullptr when there is no room
+  virtual void release(void* data) = 0;
+  virtual void fill(void* data, int byte, size_t bytes) = 0;
+  virtual void transfer(void* to, const void* from, size_t bytes) = 0;  // to or from the host; waits until it is done
+  virtual void synchronize() {}
+
+  // Between these two, work is written down instead of done. The result does it, as often as it is called.
+  virtual void begin_capture() {}
+  virtual std::function<void()> end_capture() { return {}; }
+
+  // Starts `work`. The result waits for it, and returns the seconds that it took on the device.
+  virtual std::function<double()> time(const std::function<void()>& work);
+
+  Card card;
+  size_t workspace_bytes = 0;  // memory that the kernels hold for themselves
+};
+
+// Starts the device on first use, or throws an InputError that says why it cannot.
+Driver& driver(Device device);
+
+// Each driver's source file announces itself with one of these.
+struct DriverEntry {
+  DriverEntry(Device device, Driver& (*start)());
+};
+
+std::string why_unavailable(Device device);  // empty when it is available
+Device best_device();                        // cuda if it is available, else cpu
+Precision best_precision(Device device);
+void require_precision(Device device, Precision precision);  // throws if the card lacks it
+void synchronize(Device device);
+
+// The CPU path.
+void set_threads(int count);
+int threads();
+std::string cpu_library();  // what does its matrix products
+
+}  // namespace daylight

@@ -1,0 +1,99 @@
+// Functions of two numbers, each beside its derivatives by a and by b.
+#pragma once
+
+#include "math/one_of.hpp"
+
+namespace daylight::math {
+
+// clang-format off
+struct Add {
+  static constexpr const char* name = "add";
+  template <typename C> HOST_DEVICE C value(C a, C b) const { return a + b; }
+  template <typename C> HOST_DEVICE C by_a(C, C) const { return 1; }
+  template <typename C> HOST_DEVICE C by_b(C, C) const { return 1; }
+};
+struct Subtract {
+  static constexpr const char* name = "subtract";
+  template <typename C> HOST_DEVICE C value(C a, C b) const { return a - b; }
+  template <typename C> HOST_DEVICE C by_a(C, C) const { return 1; }
+  template <typename C> HOST_DEVICE C by_b(C, C) const { return -1; }
+};
+struct Multiply {
+  static constexpr const char* name = "multiply";
+  template <typename C> HOST_DEVICE C value(C a, C b) const { return a * b; }
+  template <typename C> HOST_DEVICE C by_a(C, C b) const { return b; }
+  template <typename C> HOST_DEVICE C by_b(C a, C) const { return a; }
+};
+struct Divide {
+  static constexpr const char* name = "divide";
+  template <typename C> HOST_DEVICE C value(C a, C b) const { return a / b; }
+  template <typename C> HOST_DEVICE C by_a(C, C b) const { return 1 / b; }
+  template <typename C> HOST_DEVICE C by_b(C a, C b) const { return -(a / b) / b; }
+};
+struct Power {  // a^0 and 0^b are constant, where the formulas would give 0 * inf
+  static constexpr const char* name = "pow";
+  template <typename C> HOST_DEVICE C value(C a, C b) const { return std::pow(a, b); }
+  template <typename C> HOST_DEVICE C by_a(C a, C b) const { return b == 0 ? 0 : b * std::pow(a, b - 1); }
+  template <typename C> HOST_DEVICE C by_b(C a, C b) const { return a == 0 && b >= 0 ? 0 : value(a, b) * std::log(a); }
+};
+struct Maximum {  // a NaN on either side wins, and a tie shares the gradient
+  static constexpr const char* name = "maximum";
+  template <typename C> HOST_DEVICE C value(C a, C b) const { return a > b || a != a ? a : b; }
+  template <typename C> HOST_DEVICE C by_a(C a, C b) const { return a == b ? C(0.5) : a < b ? 0 : 1; }
+  template <typename C> HOST_DEVICE C by_b(C a, C b) const { return by_a(b, a); }
+};
+struct Minimum {
+  static constexpr const char* name = "minimum";
+  template <typename C> HOST_DEVICE C value(C a, C b) const { return a < b || a != a ? a : b; }
+  template <typename C> HOST_DEVICE C by_a(C a, C b) const { return Maximum{}.by_a(b, a); }
+  template <typename C> HOST_DEVICE C by_b(C a, C b) const { return by_a(b, a); }
+};
+
+// A test gives 0 or 1, so it is flat wherever it has a slope at all.
+struct Test {
+  template <typename C> HOST_DEVICE C by_a(C, C) const { return 0; }
+  template <typename C> HOST_DEVICE C by_b(C, C) const { return 0; }
+};
+struct Less : Test {
+  static constexpr const char* name = "less";
+  template <typename C> HOST_DEVICE C value(C a, C b) const { return a < b ? 1 : 0; }
+};
+struct LessOrEqual : Test {
+  static constexpr const char* name = "less_or_equal";
+  template <typename C> HOST_DEVICE C value(C a, C b) const { return a <= b ? 1 : 0; }
+};
+struct Equal : Test {
+  static constexpr const char* name = "equal";
+  template <typename C> HOST_DEVICE C value(C a, C b) const { return a == b ? 1 : 0; }
+};
+struct NotEqual : Test {
+  static constexpr const char* name = "not_equal";
+  template <typename C> HOST_DEVICE C value(C a, C b) const { return a != b ? 1 : 0; }
+};
+struct And : Test {
+  static constexpr const char* name = "logical_and";
+  template <typename C> HOST_DEVICE C value(C a, C b) const { return a != 0 && b != 0 ? 1 : 0; }
+};
+struct Or : Test {
+  static constexpr const char* name = "logical_or";
+  template <typename C> HOST_DEVICE C value(C a, C b) const { return a != 0 || b != 0 ? 1 : 0; }
+};
+struct Xor : Test {
+  static constexpr const char* name = "logical_xor";
+  template <typename C> HOST_DEVICE C value(C a, C b) const { return (a != 0) != (b != 0) ? 1 : 0; }
+};
+// clang-format on
+
+using BinaryFunction =
+    OneOf<Add, Subtract, Multiply, Divide, Power, Maximum, Minimum, Less, LessOrEqual, Equal, NotEqual, And, Or, Xor>;
+
+// Forward wants the value. Backward wants one input's gradient: the upstream gradient dy times a derivative.
+enum class Want { value, gradient_a, gradient_b };
+
+template <typename F, typename C>
+HOST_DEVICE C evaluate(F f, Want want, C a, C b, C dy) {
+  if (want == Want::value) return f.value(a, b);
+  return dy * (want == Want::gradient_a ? f.by_a(a, b) : f.by_b(a, b));
+}
+
+}  // namespace daylight::math

@@ -1,0 +1,82 @@
+// Random numbers without a state to pass along: number i of a stream is a hash of the stream's key and i. So any
+// thread can draw any number, and a CPU and a GPU draw alike.
+#pragma once
+
+#include "math/number.hpp"
+
+namespace daylight {
+
+// 64 random bits, by the SplitMix64 generator (Steele, Lea and Flood). They can serve as the key of another stream.
+HOST_DEVICE uint64_t random_bits(uint64_t key, uint64_t i) {
+  uint64_t z = key + (i + 1) * 0x9e3779b97f4a7c15;
+  z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
+  z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
+  return z ^ (z >> 31);
+}
+
+// 32 random bits at a third of the cost, for hot loops. The multipliers are those of MurmurHash3's last step.
+HOST_DEVICE uint32_t quick_bits(uint64_t key, uint64_t i) {
+  uint32_t z = (static_cast<uint32_t>(i) + static_cast<uint32_t>(key)) * 0x9e3779b9;
+  z = (z ^ (z >> 16) ^ static_cast<uint32_t>((key + (i >> 32 << 32)) >> 32)) * 0x85ebca6b;
+  z = (z ^ (z >> 13)) * 0xc2b2ae35;
+  return z ^ (z >> 16);
+}
+
+// In [0, 1).
+HOST_DEVICE double random_uniform(uint64_t key, uint64_t i) {
+  return static_cast<double>(random_bits(key, i) >> 11) * 0x1p-53;
+}
+
+// Mean 0 and deviation 1, by the Box-Muller transform.
+HOST_DEVICE double random_normal(uint64_t key, uint64_t i) {
+  const double radius = std::sqrt(-2 * std::log(1 - random_uniform(key, 2 * i)));
+  return radius * std::cos(6.2831853071795865 * random_uniform(key, 2 * i + 1));
+}
+
+// A source of keys that lives on the device, so that a replayed step draws new ones.
+struct KeySource {
+  uint64_t seed, drawn;
+};
+
+// Dropout zeroes each element with some probability, and scales up the rest so that the mean stays.
+struct DropoutMask {
+  const uint64_t* key = nullptr;  // none: nothing is dropped
+  uint32_t threshold = 0;         // the probability, times 2^32
+  double scale = 1;
+
+  template <typename C>
+  HOST_DEVICE C factor(uint64_t key_value, int64_t i) const {
+    return quick_bits(key_value, i) < threshold ? C(0) : C(scale);
+  }
+};
+
+// Where a shuffle of 0..count-1 sends i, without storing the shuffle. Each round changes one half of i's bits by a hash
+// of the other half (a Feistel network), which can be undone, so no two inputs meet. Results of count or more go
+// through again.
+HOST_DEVICE int64_t shuffled(uint64_t key, int64_t i, int64_t count) {
+  int bits = 4;
+  while (int64_t{1} << bits < count) ++bits;
+  const int low_bits = bits / 2;
+  do {
+    auto low = static_cast<uint32_t>(i) & ((1U << low_bits) - 1);
+    auto high = static_cast<uint32_t>(i >> low_bits);
+    for (uint32_t round = 0; round < 3; ++round) {
+      low ^= quick_bits(key, high * 8 + round) >> (32 - low_bits);
+      high ^= quick_bits(key, low * 8 + 4 + round) >> (32 - bits + low_bits);
+    }
+    i = int64_t{high} << low_bits | low;
+  } while (i >= count);
+  return i;
+}
+
+// How far a run is through its data. It lives on the device too.
+struct DataPosition {
+  int64_t epoch, row;
+};
+
+HOST_DEVICE DataPosition advanced(DataPosition position, int64_t batch, int64_t rows) {
+  if (position.row + batch < rows) return {position.epoch, position.row + batch};
+  return {position.epoch + 1, 0};
+}
+
+}  // namespace daylight

@@ -1,0 +1,40 @@
+// Losses. Each gives the mean over its rows, or over its elements, as one number of the compute type.
+#pragma once
+
+#include "math/loss.hpp"
+#include "tensor/tensor.hpp"
+
+namespace daylight {
+
+// Adds up losses on the device, so that a training loop need not stop to read each one.
+class LossMeter {
+ public:
+  explicit LossMeter(Device device) : totals_(Tensor::zeros({3}, DType::f64, device)) {}
+
+  struct Reading {
+    double loss, accuracy;  // means; only cross-entropy has an accuracy
+    int64_t count;
+  };
+  Reading read() const;  // waits for the device
+  void reset();
+  const Tensor& state() const { return totals_; }
+
+ private:
+  Tensor totals_;  // a Tally
+};
+
+struct CrossEntropyOptions {
+  double label_smoothing = 0;
+  const LossMeter* meter = nullptr;
+};
+
+// Logits are [rows, classes], and labels are [rows] integers. A label out of range throws an InputError that names the
+// row: at once on a CPU, and on a GPU when a value is next read.
+Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options = {});
+
+// The target has the prediction's shape, and either its type or its compute type.
+Tensor mse(const Tensor& prediction, const Tensor& target, const LossMeter* meter = nullptr);
+Tensor huber(const Tensor& prediction, const Tensor& target, double delta = 1, const LossMeter* meter = nullptr);
+Tensor binary_cross_entropy(const Tensor& logits, const Tensor& target, const LossMeter* meter = nullptr);
+
+}  // namespace daylight

@@ -1,0 +1,95 @@
+// Parameters, and the modules that own them.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tensor/tensor.hpp"
+
+namespace daylight {
+
+// A master value in f32 (f64 under Precision::f64), a copy in the compute precision for ops to read, and a gradient.
+// Updates too small for the copy still add up in the master. Copying a Parameter shares all three.
+class Parameter {
+ public:
+  explicit Parameter(const Tensor& initial);
+
+  const Tensor& value() const;  // the compute copy: a leaf of the graph
+  const Tensor& master() const { return tensors_->master; }
+  Tensor grad() const { return tensors_->value.grad(); }
+
+  void assign(const Tensor& source) const;  // from any type and device
+  void to(Device device, Precision precision, const Tensor& loss_scale = {}) const;
+
+  bool operator==(const Parameter& other) const = default;
+
+ private:
+  struct Tensors {
+    Tensor master, value;
+  };
+  std::shared_ptr<Tensors> tensors_;
+};
+
+class Module {
+ public:
+  virtual ~Module() = default;
+
+  // Casts x to the module's precision if it must. The result of a model's last Linear is in the compute type.
+  Tensor operator()(const Tensor& x) const { return forward_last(x); }
+
+  void to(Device device, Precision precision = Precision::f32);
+  void train(bool on = true);
+  void eval() { train(false); }
+
+  std::vector<Parameter> parameters() const;
+  int64_t parameter_count() const;
+
+  // The masters, under the names that PyTorch would give them. Write to them through load_weights().
+  NamedTensors weights() const;
+  // Takes every parameter from `source`, or changes nothing and throws an InputError. Other names are passed over.
+  // A gate_up_proj may come as a gate_proj and an up_proj, as Llama models save it.
+  void load_weights(const NamedTensors& source, const std::string& prefix = "");
+  // All else that training changes: dropout's counters and the loss scale. Restore them with Tensor::copy_from().
+  NamedTensors state() const;
+
+  virtual Tensor forward(const Tensor& x) const = 0;
+  virtual Tensor forward_last(const Tensor& x) const { return forward(x); }  // when no layer follows
+
+ protected:
+  struct Child {
+    std::string name;
+    std::shared_ptr<Module> module;
+  };
+
+  Parameter add_parameter(const std::string& name, const Tensor& initial);
+  template <typename Layer>
+  std::shared_ptr<Layer> add_child(const std::string& name, Layer layer) {
+    auto child = std::make_shared<Layer>(std::move(layer));
+    children_.push_back({name, child});
+    return child;
+  }
+  void add_keys();  // for a module that draws random numbers
+
+  const std::vector<Child>& children() const { return children_; }
+  const Tensor& keys() const { return settings_->keys; }
+  bool training() const;
+  bool tf32() const { return settings_->precision == Precision::tf32; }
+  Tensor in_precision(const Tensor& x) const;
+
+ private:
+  struct Settings {  // shared by a module's copies, as its parameters are
+    Precision precision = Precision::f32;
+    bool training = true;
+    Tensor keys, loss_scale;
+  };
+  using Visitor = std::function<void(const std::string& prefix, const Module&)>;
+  void visit(const Visitor& visitor, const std::string& prefix = "") const;
+  std::vector<std::pair<std::string, Parameter>> named_parameters() const;
+
+  std::vector<std::pair<std::string, Parameter>> parameters_;
+  std::vector<Child> children_;
+  std::shared_ptr<Settings> settings_ = std::make_shared<Settings>();
+};
+
+}  // namespace daylight

@@ -1,0 +1,30 @@
+// Replay: a step is written down once as a CUDA graph, and from then on costs the host one call.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "tensor/storage.hpp"
+
+namespace daylight {
+
+// Wraps a step. On a CPU the result just calls it. On a GPU it runs the step's C++ once for each batch shape and
+// replays the kernels after that, so the step's own variables and branches are frozen, and it may not move values
+// between the host and the device.
+std::function<void()> replayed(std::function<void()> step);
+
+// The rest is for code that keeps state on the host, such as Batches. Outside a replayed step it does nothing.
+namespace capture {
+
+int64_t current();  // a number that no other capture has; 0 outside one
+
+void replay_only_if(std::function<bool()> condition);  // when it is false, the step is captured anew
+void on_replay(std::function<void()> effect);          // what the step did to host state, to be done again
+
+void note_work(Device device);  // before anything is run on a device
+void note_use(const std::shared_ptr<Storage>& storage);
+void forbid(const char* what);  // throws while a GPU is being captured
+std::shared_ptr<Pool> pool(Device device);
+
+}  // namespace capture
+}  // namespace daylight
