@@ -1,4 +1,4 @@
-// All of Daylight's public interface. docs/api.md lists the names.
+// All of Daylight's public interface, in namespace dl (<time.h> has taken the name daylight). See docs/api.md.
 #pragma once
 
 #include "autograd/block.hpp"

@@ -3,7 +3,7 @@
 
 #include "autograd/linear.hpp"
 
-namespace daylight {
+namespace dl {
 
 struct BlockOptions {
   Activation activation = Activation::gelu_tanh;
@@ -20,4 +20,4 @@ Tensor feed_forward(const Tensor& x, const Tensor& expand, const Tensor& down, c
 Tensor residual_block(const Tensor& x, const Tensor& gain, const Tensor& expand, const Tensor& down,
                       const BlockOptions& options = {});
 
-}  // namespace daylight
+}  // namespace dl

@@ -4,7 +4,7 @@
 #include "math/activation.hpp"
 #include "tensor/tensor.hpp"
 
-namespace daylight {
+namespace dl {
 
 // A tensor or a plain number. Tensors must agree in type and device. Their shapes broadcast: lined up at the last
 // axis, a size of 1 or a missing axis stretches to fit.
@@ -85,4 +85,4 @@ Tensor glu(const Tensor& gate, const Tensor& up, Activation activation);
 inline Tensor geglu(const Tensor& gate, const Tensor& up) { return glu(gate, up, GeluTanh{}); }
 inline Tensor swiglu(const Tensor& gate, const Tensor& up) { return glu(gate, up, Silu{}); }
 
-}  // namespace daylight
+}  // namespace dl

@@ -7,7 +7,7 @@
 
 #include "tensor/tensor.hpp"
 
-namespace daylight {
+namespace dl {
 
 struct GradcheckOptions {
   double step = 1e-5;       // near the cube root of f64's precision, which balances rounding against curvature
@@ -25,4 +25,4 @@ struct GradcheckResult {
 GradcheckResult gradcheck(const std::function<Tensor(const std::vector<Tensor>&)>& function,
                           const std::vector<Tensor>& inputs, const GradcheckOptions& options = {});
 
-}  // namespace daylight
+}  // namespace dl

@@ -8,7 +8,7 @@
 
 #include "tensor/tensor.hpp"
 
-namespace daylight {
+namespace dl {
 
 using Gradients = std::vector<Tensor>;  // one for each input; undefined where there is none
 using Backward = std::function<Gradients(const Tensor& dy)>;
@@ -55,4 +55,4 @@ class DetectNan {
   bool was_detecting_;
 };
 
-}  // namespace daylight
+}  // namespace dl

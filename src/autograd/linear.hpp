@@ -4,7 +4,7 @@
 #include "math/activation.hpp"
 #include "tensor/tensor.hpp"
 
-namespace daylight {
+namespace dl {
 
 constexpr double default_norm_eps = 1e-6;
 
@@ -27,4 +27,4 @@ Tensor layer_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, doubl
 Tensor norm_linear(const Tensor& x, const Tensor& gain, const Tensor& weight, const Tensor& bias,
                    const LinearOptions& options = {}, double eps = default_norm_eps);
 
-}  // namespace daylight
+}  // namespace dl

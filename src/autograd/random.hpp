@@ -3,7 +3,7 @@
 
 #include "tensor/tensor.hpp"
 
-namespace daylight {
+namespace dl {
 
 Tensor full(Shape shape, double value, DType dtype = DType::f32, Device device = Device::cpu);
 Tensor ones(Shape shape, DType dtype = DType::f32, Device device = Device::cpu);
@@ -17,4 +17,4 @@ Tensor normal(Shape shape, DType dtype = DType::f32, Device device = Device::cpu
 Tensor key_source(Device device = Device::cpu);
 Tensor dropout(const Tensor& x, double probability, const Tensor& keys);
 
-}  // namespace daylight
+}  // namespace dl

@@ -3,7 +3,7 @@
 
 #include "tensor/tensor.hpp"
 
-namespace daylight {
+namespace dl {
 
 // Sums and means come in the compute type: f32, or f64 for f64 and integers.
 Tensor sum(const Tensor& x);
@@ -19,4 +19,4 @@ Tensor argmax(const Tensor& x, int axis, bool keep_axis = false);  // i32
 Tensor softmax(const Tensor& x, int axis = -1);
 Tensor log_softmax(const Tensor& x, int axis = -1);
 
-}  // namespace daylight
+}  // namespace dl

@@ -6,7 +6,7 @@
 
 #include "tensor/tensor.hpp"
 
-namespace daylight {
+namespace dl {
 
 struct BatchOptions {
   int64_t size = 256;
@@ -46,4 +46,4 @@ class Batches {
   std::shared_ptr<Progress> progress_ = std::make_shared<Progress>();  // the host's copy, which decides batch shapes
 };
 
-}  // namespace daylight
+}  // namespace dl

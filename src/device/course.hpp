@@ -8,7 +8,7 @@
 
 #include "device/device.hpp"
 
-namespace daylight {
+namespace dl {
 
 // A function `bool launcher(const SomeJob&)`, with the job's type put aside so that all kinds fit in one list.
 // It starts its kernels and returns true, or returns false to leave a job that it does not cover to an earlier version.
@@ -67,4 +67,4 @@ class Profile {
   std::vector<Entry> entries;
 };
 
-}  // namespace daylight
+}  // namespace dl

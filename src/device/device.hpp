@@ -7,7 +7,7 @@
 #include "math/dtype.hpp"
 #include "math/error.hpp"
 
-namespace daylight {
+namespace dl {
 
 // `simulated` runs the source of the CUDA kernels on the CPU: slowly, but with no card.
 enum class Device { cpu, cuda, simulated };
@@ -70,4 +70,4 @@ void set_threads(int count);
 int threads();
 std::string cpu_library();  // what does its matrix products
 
-}  // namespace daylight
+}  // namespace dl

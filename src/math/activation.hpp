@@ -3,7 +3,7 @@
 
 #include "math/one_of.hpp"
 
-namespace daylight {
+namespace dl {
 
 // The sigmoid s and 1 - s. Subtracting s from 1 would lose every digit for large x, so both come from exp(-|x|),
 // which also cannot overflow.
@@ -142,4 +142,4 @@ HOST_DEVICE GateGradients<C> gate_gradients(F f, C gate, C up, C dy) {
   return {dy * up * f.derivative(gate), dy * f.value(gate)};
 }
 
-}  // namespace daylight
+}  // namespace dl

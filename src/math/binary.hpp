@@ -3,7 +3,7 @@
 
 #include "math/one_of.hpp"
 
-namespace daylight::math {
+namespace dl::math {
 
 // clang-format off
 struct Add {
@@ -96,4 +96,4 @@ HOST_DEVICE C evaluate(F f, Want want, C a, C b, C dy) {
   return dy * (want == Want::gradient_a ? f.by_a(a, b) : f.by_b(a, b));
 }
 
-}  // namespace daylight::math
+}  // namespace dl::math

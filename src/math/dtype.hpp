@@ -3,7 +3,7 @@
 
 #include "math/number.hpp"
 
-namespace daylight {
+namespace dl {
 
 enum class DType { f64, f32, f16, bf16, e4m3, e5m2, u8, i32, u32 };
 
@@ -78,4 +78,4 @@ struct Buffer {
   }
 };
 
-}  // namespace daylight
+}  // namespace dl

@@ -4,7 +4,7 @@
 #include <sstream>
 #include <stdexcept>
 
-namespace daylight {
+namespace dl {
 
 struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
@@ -23,4 +23,4 @@ template <typename Exception = Error, typename... Parts>
   throw Exception(message.str());
 }
 
-}  // namespace daylight
+}  // namespace dl

@@ -3,7 +3,7 @@
 
 #include "math/activation.hpp"
 
-namespace daylight {
+namespace dl {
 
 // Losses of one prediction p against one target t. The derivative is by p.
 // clang-format off
@@ -94,4 +94,4 @@ HOST_DEVICE void note_bad_label(LossSums sums, const int32_t* labels, int64_t cl
   *faults = {faults->loss_not_finite, classes, sums.bad_row, labels[sums.bad_row]};
 }
 
-}  // namespace daylight
+}  // namespace dl

@@ -16,7 +16,7 @@
 #define HOST_DEVICE inline __attribute__((always_inline))
 #endif
 
-namespace daylight {
+namespace dl {
 
 using std::int64_t;
 
@@ -119,4 +119,4 @@ HOST_DEVICE To convert(From from) {
   }
 }
 
-}  // namespace daylight
+}  // namespace dl

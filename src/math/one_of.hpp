@@ -5,7 +5,7 @@
 
 #include "math/number.hpp"
 
-namespace daylight {
+namespace dl {
 
 template <typename... Functions>
 class OneOf {
@@ -59,4 +59,4 @@ class OneOf {
   double parameter_ = 0;  // a function may have one member, such as leaky ReLU's slope
 };
 
-}  // namespace daylight
+}  // namespace dl

@@ -4,7 +4,7 @@
 
 #include "math/number.hpp"
 
-namespace daylight {
+namespace dl {
 
 // 64 random bits, by the SplitMix64 generator (Steele, Lea and Flood). They can serve as the key of another stream.
 HOST_DEVICE uint64_t random_bits(uint64_t key, uint64_t i) {
@@ -79,4 +79,4 @@ HOST_DEVICE DataPosition advanced(DataPosition position, int64_t batch, int64_t 
   return {position.epoch + 1, 0};
 }
 
-}  // namespace daylight
+}  // namespace dl

@@ -3,7 +3,7 @@
 
 #include "math/one_of.hpp"
 
-namespace daylight::math {
+namespace dl::math {
 
 constexpr double ln2 = 0.69314718055994531, ln10 = 2.3025850929940457;
 
@@ -165,4 +165,4 @@ using UnaryFunction =
     OneOf<Negate, Abs, Sign, Square, Sqrt, Reciprocal, Exp, Exp2, Exp10, Expm1, Log, Log2, Log10, Log1p, Sin, Cos, Tan,
           Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh, Erf, Floor, Ceil, Round>;
 
-}  // namespace daylight::math
+}  // namespace dl::math

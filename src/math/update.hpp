@@ -3,7 +3,7 @@
 
 #include "math/loss.hpp"
 
-namespace daylight {
+namespace dl {
 
 // The share of the full learning rate that each step gets. The default is all of it, always.
 struct Schedule {
@@ -107,4 +107,4 @@ HOST_DEVICE void finish_update(UpdateRule rule, UpdateState* state, Faults* faul
   if (loss_scale != nullptr && ++loss_scale->good_steps == 2000) *loss_scale = {loss_scale->scale * 2, 0};
 }
 
-}  // namespace daylight
+}  // namespace dl

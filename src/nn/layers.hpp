@@ -6,7 +6,7 @@
 #include "autograd/block.hpp"
 #include "nn/module.hpp"
 
-namespace daylight {
+namespace dl {
 
 class RMSNorm : public Module {
  public:
@@ -111,4 +111,4 @@ class Sequential : public Module {
   Tensor apply(Tensor x, bool last) const;
 };
 
-}  // namespace daylight
+}  // namespace dl

@@ -4,7 +4,7 @@
 #include "math/loss.hpp"
 #include "tensor/tensor.hpp"
 
-namespace daylight {
+namespace dl {
 
 // Adds up losses on the device, so that a training loop need not stop to read each one.
 class LossMeter {
@@ -37,4 +37,4 @@ Tensor mse(const Tensor& prediction, const Tensor& target, const LossMeter* mete
 Tensor huber(const Tensor& prediction, const Tensor& target, double delta = 1, const LossMeter* meter = nullptr);
 Tensor binary_cross_entropy(const Tensor& logits, const Tensor& target, const LossMeter* meter = nullptr);
 
-}  // namespace daylight
+}  // namespace dl

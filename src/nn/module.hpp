@@ -7,7 +7,7 @@
 
 #include "tensor/tensor.hpp"
 
-namespace daylight {
+namespace dl {
 
 // A master value in f32 (f64 under Precision::f64), a copy in the compute precision for ops to read, and a gradient.
 // Updates too small for the copy still add up in the master. Copying a Parameter shares all three.
@@ -92,4 +92,4 @@ class Module {
   std::shared_ptr<Settings> settings_ = std::make_shared<Settings>();
 };
 
-}  // namespace daylight
+}  // namespace dl

@@ -4,7 +4,7 @@
 #include "math/update.hpp"
 #include "nn/module.hpp"
 
-namespace daylight {
+namespace dl {
 
 // A loss was NaN or infinite. The weights are as they were before that step.
 struct NonFiniteLoss : Error {
@@ -61,4 +61,4 @@ struct SGD : Optimizer {
       : Optimizer(std::move(parameters), o.lr, {false, o.momentum, 0, 0, o.weight_decay, o.clip, o.schedule}) {}
 };
 
-}  // namespace daylight
+}  // namespace dl

@@ -6,7 +6,7 @@
 
 #include "tensor/storage.hpp"
 
-namespace daylight {
+namespace dl {
 
 // Wraps a step. On a CPU the result just calls it. On a GPU it runs the step's C++ once for each batch shape and
 // replays the kernels after that, so the step's own variables and branches are frozen, and it may not move values
@@ -27,4 +27,4 @@ void forbid(const char* what);  // throws while a GPU is being captured
 std::shared_ptr<Pool> pool(Device device);
 
 }  // namespace capture
-}  // namespace daylight
+}  // namespace dl

@@ -6,7 +6,7 @@
 
 #include "device/device.hpp"
 
-namespace daylight {
+namespace dl {
 
 // Free blocks, by size. A captured graph has a pool of its own, because it will use its blocks again at every replay.
 struct Pool {
@@ -44,4 +44,4 @@ void reset_peak_memory(Device device);
 // Fills every new tensor with NaN, so that a check notices an element that nothing wrote.
 void poison_new_tensors(bool on);
 
-}  // namespace daylight
+}  // namespace dl

@@ -9,7 +9,7 @@
 
 #include "device/device.hpp"
 
-namespace daylight {
+namespace dl {
 
 using Shape = std::vector<int64_t>;
 class Storage;
@@ -78,4 +78,4 @@ std::string describe(const Shape& shape);    // "[2, 3]"
 std::string describe(const Tensor& tensor);  // "f32[2, 3] on cpu"
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
-}  // namespace daylight
+}  // namespace dl
