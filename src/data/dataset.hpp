@@ -1,0 +1,82 @@
+// Loads a table, an IDX folder or a folder of pictures into CPU tensors that are ready for Batches. See docs/data.md.
+// Whatever is wrong with the files or the options throws an InputError.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "data/encoding.hpp"
+
+namespace dl {
+
+enum class Task { automatic, classify, regress };
+
+// Each has the meaning of train_mlp's option of that name.
+struct DataOptions {
+  std::string path;       // --data
+  std::string test_path;  // empty: the folder's own test set, or else a fifth of the rows
+  std::string target;
+  std::vector<std::string> drop, keep, categorical;
+  Task task = Task::automatic;
+  std::string text_encoding;  // --encoding; empty: UTF-8
+  int image_size = 0;         // 0: chosen from the pictures
+  uint64_t seed = 0;          // picks the rows that are held out
+  DType dtype = DType::f32;   // of a table's features and of regression targets: f32 or f64
+
+  // For --init: tensors of any float type, to use in place of the training rows' statistics. Both or neither.
+  Tensor input_mean = {}, input_std = {};
+};
+
+struct Examples {
+  // [rows, features]. Pixels stay u8, and Batches standardises them: pass it `mean` and `std`. A table's features are
+  // standardised already, so there the two are undefined, which Batches takes to mean the same.
+  Tensor features, mean, std;
+
+  // i32 [rows] class numbers, or standardised [rows, 1] values. Undefined after load_inputs().
+  // A label that training never saw is numbered classes.size() + its place in `unseen_labels`. The loss refuses those.
+  Tensor targets;
+  std::vector<std::string> unseen_labels;
+  std::vector<double> true_values;  // regression: the targets as the file has them
+
+  // Where each row came from: a picture's path, or else its number from 1 among the rows of its file.
+  std::vector<std::string> files;
+  std::vector<int64_t> row_numbers;
+  std::vector<std::string> ids;  // the cells of InputOptions::id
+
+  // Lines for the user: what was chosen, and what was done to each column. They hold no control characters.
+  std::vector<std::string> notes;
+
+  int64_t rows() const { return features.size(0); }
+  std::string origin_title() const { return files.empty() ? "row" : "file"; }
+  std::string origin(int64_t row) const { return files.empty() ? std::to_string(row_numbers[row]) : files[row]; }
+};
+
+struct Dataset {
+  Encoding encoding;
+  Examples train, test;  // neither is empty; print the notes of both
+};
+
+Dataset load_dataset(const DataOptions& options);
+
+// Changes whenever the features, the targets or the class names do.
+std::string fingerprint(const Dataset& data);
+
+struct InputOptions {
+  std::string text_encoding;
+  std::string id;  // a column of a table to return in Examples::ids
+  DType dtype = DType::f32;
+};
+
+// For eval: data with targets, under a saved encoding. Of a folder with a training and a test set, the test set.
+Examples load_labelled(const std::string& path, const Encoding& encoding, const InputOptions& options = {});
+
+// For predict: every row of a table; or a picture, the pictures under a folder, or IDX images. Targets are not read.
+Examples load_inputs(const std::string& path, const Encoding& encoding, const InputOptions& options = {});
+
+// The name of class number `label`, whether training saw it or not.
+const std::string& label_name(const Encoding& encoding, const Examples& examples, int64_t label);
+
+// One row of pixel features, for showing.
+Picture picture_of(const Encoding& encoding, const Examples& examples, int64_t row);
+
+}  // namespace dl
