@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "tensor/tensor.hpp"
 
@@ -21,5 +22,9 @@ TensorFile load_safetensors(const std::string& path);
 
 // The tensors may be on any device. The same contents give the same bytes. Writes as write_file() does.
 void save_safetensors(const std::string& path, const TensorFile& file);
+
+// Metadata holds only strings, so a list goes in as JSON text. unpack_list() throws an Error on anything else.
+std::string pack_list(const std::vector<std::string>& items);
+std::vector<std::string> unpack_list(const std::string& text);
 
 }  // namespace dl

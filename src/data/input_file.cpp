@@ -1,0 +1,97 @@
+#include "data/input_file.hpp"
+
+#include <dirent.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "math/error.hpp"
+
+namespace dl {
+
+void refuse(const std::string& where, const std::string& problem) {
+  throw InputError(printable(where + ": " + problem));
+}
+
+void require_memory(double bytes, const std::string& where, const std::string& what, const std::string& advice) {
+  const double memory = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  if (bytes <= memory) return;
+  refuse(where, fmt::format("{} would take {:.1f} GB, and this machine has {:.1f} GB of memory; {}", what, bytes / 1e9,
+                            memory / 1e9, advice));
+}
+
+static struct stat status_of(const std::string& path) {
+  struct stat status = {};
+  stat(path.c_str(), &status);
+  return status;
+}
+
+bool is_folder(const std::string& path) { return S_ISDIR(status_of(path).st_mode); }
+bool is_plain_file(const std::string& path) { return S_ISREG(status_of(path).st_mode); }
+std::string name_in_path(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+InputFile::InputFile(const std::string& path) : path_(path), file_(gzopen(path.c_str(), "rbe"), gzclose) {
+  if (!file_) refuse(path, fmt::format("cannot open it ({}); check the path", std::strerror(errno)));
+  if (is_folder(path)) refuse(path, "this is a folder; name a file");
+  gzbuffer(file_.get(), 1 << 16);
+  const double best_ratio = gzdirect(file_.get()) ? 1 : 1032;  // gzip cannot pack tighter
+  most_bytes_ = is_plain_file(path) ? best_ratio * static_cast<double>(status_of(path).st_size) : INFINITY;
+}
+
+size_t InputFile::read(void* to, size_t bytes) {
+  const size_t got = gzfread(to, 1, bytes, file_.get());
+  int status = Z_OK;
+  gzerror(file_.get(), &status);
+  if (status == Z_ERRNO) refuse(path_, fmt::format("cannot read it ({})", std::strerror(errno)));
+  if (status == Z_BUF_ERROR) refuse(path_, "the gzip file is cut off; download or copy it again");
+  if (status != Z_OK) refuse(path_, "the gzip file is damaged; download or copy it again");
+  return got;
+}
+
+std::string InputFile::read(size_t bytes) {
+  std::string text(bytes, '\0');
+  text.resize(read(text.data(), bytes));
+  return text;
+}
+
+bool InputFile::could_hold(double bytes) const { return bytes <= most_bytes_; }
+
+void refuse_foreign(const std::string& path, std::string_view start) {
+  if (start.empty()) refuse(path, "the file is empty");
+  const std::string text = lower(trimmed(start.substr(0, 64)));
+  for (const char* tag : {"<!doctype", "<html", "<head", "<?xml"}) {
+    if (text.starts_with(tag)) refuse(path, "this is an HTML or XML page, perhaps a server's error; download it again");
+  }
+  if (text.starts_with("version https://git-lfs")) refuse(path, "this is a Git LFS pointer; run git lfs pull");
+  if (start.starts_with("PK\3\4")) {
+    refuse(path, "this is a zip archive, as .xlsx and .pt files are; unpack it, or save it as CSV or safetensors");
+  }
+  if (start.starts_with("PAR1\x15") || start.starts_with("\xd0\xcf\x11\xe0")) {
+    refuse(path, "this is a Parquet or Excel file; save it as CSV");
+  }
+}
+
+Folder list_folder(const std::string& path) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> entries(opendir(path.c_str()), closedir);
+  if (!entries) refuse(path, fmt::format("cannot open the folder ({})", std::strerror(errno)));
+  Folder folder;
+  while (const dirent* entry = readdir(entries.get())) {
+    const std::string name = entry->d_name;
+    if (name == "." || name == "..") continue;
+    if (name.starts_with('.') || name == "__MACOSX") {
+      ++folder.hidden;
+      continue;
+    }
+    const std::string inner = path + (path.ends_with('/') ? "" : "/") + name;
+    (is_folder(inner) ? folder.folders : folder.files).push_back(inner);
+  }
+  std::sort(folder.files.begin(), folder.files.end());
+  std::sort(folder.folders.begin(), folder.folders.end());
+  return folder;
+}
+
+}  // namespace dl

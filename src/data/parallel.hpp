@@ -1,0 +1,30 @@
+// A parallel loop whose body may throw, which OpenMP alone does not allow.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+
+namespace dl {
+
+// Calls body(0) to body(count - 1). Throws what a plain loop would have thrown: the error of the lowest index.
+template <typename Body>
+void in_parallel(int64_t count, const Body& body) {
+  std::exception_ptr error;
+  std::atomic<int64_t> failed_at = count;
+#pragma omp parallel for schedule(dynamic) if (count > 1)
+  for (int64_t i = 0; i < count; ++i) {
+    try {
+      if (i < failed_at) body(i);
+    } catch (...) {
+#pragma omp critical
+      if (i < failed_at) {
+        failed_at = i;
+        error = std::current_exception();
+      }
+    }
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace dl

@@ -1,0 +1,23 @@
+// Finds the picture files under a folder, and the class of each.
+#pragma once
+
+#include "data/labels.hpp"
+
+namespace dl {
+
+struct PictureFiles {
+  Strings paths;
+  Labels labels;
+  Strings notes;
+};
+
+// Where the class folders are: in train/ and test/ under `path`, or else in `path` itself, with no test set.
+struct PictureRoots {
+  std::string train, test;
+};
+PictureRoots find_picture_roots(const std::string& path);
+
+PictureFiles labelled_pictures(const std::string& root);  // each folder in it is a class
+PictureFiles all_pictures(const std::string& path);       // one file, or all under a folder
+
+}  // namespace dl

@@ -1,0 +1,82 @@
+#include "data/text.hpp"
+
+#include <fmt/core.h>
+
+namespace dl {
+
+std::string lower(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) {
+    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
+  }
+  return result;
+}
+
+static bool is_control(char c) { return static_cast<unsigned char>(c) < ' ' || c == '\x7f'; }
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view no_break_space = "\u00a0";
+  while (!text.empty()) {
+    if (text.front() == ' ' || is_control(text.front())) {
+      text.remove_prefix(1);
+    } else if (text.back() == ' ' || is_control(text.back())) {
+      text.remove_suffix(1);
+    } else if (text.ends_with(no_break_space)) {
+      text.remove_suffix(no_break_space.size());
+    } else if (!take(text, no_break_space)) {
+      break;
+    }
+  }
+  return text;
+}
+
+std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (size_t at = text.find(from); at != text.npos; at = text.find(from)) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
+bool take(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  text.remove_prefix(prefix.size());
+  return true;
+}
+
+bool is_among(std::string_view text, std::initializer_list<std::string_view> choices) {
+  for (const std::string_view choice : choices) {
+    if (text == choice) return true;
+  }
+  return false;
+}
+
+std::string printable(std::string_view text) {
+  std::string result(text);
+  for (size_t i = 0; i < result.size(); ++i) {
+    if (is_control(result[i])) result[i] = '?';
+    // U+0080 to U+009F are control characters too.
+    if (result[i] == '\xc2' && (result[i + 1] & 0xe0) == 0x80) result[i] = result[i + 1] = '?';
+  }
+  return result;
+}
+
+std::string in_quotes(std::string_view text) {
+  size_t end = 60;
+  if (text.size() <= end) return "'" + printable(text) + "'";
+  while (end > 0 && (text[end] & 0xc0) == 0x80) --end;  // not in the middle of a character
+  return "'" + printable(text.substr(0, end)) + "...'";
+}
+
+std::string listed(const Strings& items, size_t most) {
+  std::string result;
+  for (size_t i = 0; i < items.size() && i < most; ++i) result += (i > 0 ? ", " : "") + in_quotes(items[i]);
+  return items.size() > most ? fmt::format("{} and {} more", result, items.size() - most) : result;
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+}  // namespace dl
