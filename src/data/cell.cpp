@@ -8,9 +8,10 @@
 
 namespace dl {
 
+// Not in every letter case: "Na" is sodium.
 bool is_missing(std::string_view cell) {
-  return cell.size() <= 4 &&
-         is_among(lower(cell), {"", "na", "n/a", "nan", "-nan", "null", "?", "#n/a", "<na>", "\\n"});
+  return cell.size() <= 4 && is_among(cell, {"", "NA", "na", "N/A", "n/a", "NaN", "nan", "NAN", "-nan", "NULL", "null",
+                                             "Null", "?", "#N/A", "<NA>", "\\N"});
 }
 
 bool is_dash_or_none(std::string_view cell) {

@@ -212,13 +212,17 @@ Examples load_images(const std::string& path, const Encoding& encoding, bool wit
     const std::string& file = is_folder(path) && !idx.test.empty() ? idx.test : idx.train;
     Images images = read_idx({file}, with_targets)[0];
     fit_idx(images, encoding, file);
-    return all_examples({images}, encoding);
+    const bool for_training = is_folder(path) && idx.test.empty();
+    return all_examples({images, {}, for_training ? Strings{printable("no test set, so reading " + file)} : Strings{}},
+                        encoding);
   }
   PictureFiles files;
   if (with_targets) {
     if (is_plain_file(path)) refuse(path, "the model takes pictures; give IDX files, or a folder for each class");
     const PictureRoots roots = find_picture_roots(path);
     files = labelled_pictures(roots.test.empty() ? roots.train : roots.test);
+    if (roots.test.empty() && roots.train != path)
+      files.notes.push_back(printable("no test set, so reading " + roots.train));
   } else {
     files = all_pictures(path);
   }
