@@ -38,7 +38,7 @@ LIBS := $(DEPS_LIB:%=-L%) $(foreach dir,$(DEPS_LIB),-Xlinker --disable-new-dtags
 
 # Only the loops need a high level, and the rest builds much faster without it. Neither -fno flag changes a result:
 # they let the compiler vectorise a loop that holds a square root or a choice.
-$(BUILD)/src/cpu/%.o: OPTIMIZE := -O3 -fno-math-errno -fno-trapping-math
+$(BUILD)/src/cpu/%.o: OPTIMIZE := -O2 -ftree-vectorize -fvect-cost-model=dynamic -fno-math-errno -fno-trapping-math
 $(BUILD)/src/data/%.o: OPTIMIZE := -O2
 $(BUILD)/tests/%.o: OPTIMIZE := -O0
 

@@ -33,7 +33,9 @@ struct Node {
 // Returns `output`, joined to the graph if any input is in it.
 Tensor record(const char* name, Tensor output, const std::vector<Tensor>& inputs, Backward backward);
 bool is_recorded(const std::vector<Tensor>& inputs);  // whether record() would
-bool is_leaf(const Tensor& tensor);
+
+inline bool is_leaf(const Tensor& tensor) { return tensor.node && tensor.node->name == nullptr; }
+void add_gradient(const std::shared_ptr<Node>& leaf, Tensor gradient);
 
 // While one of these lives, ops on this thread record nothing.
 class NoGrad {

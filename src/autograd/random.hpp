@@ -5,8 +5,8 @@
 
 namespace dl {
 
-Tensor full(Shape shape, double value, DType dtype = DType::f32, Device device = Device::cpu);
-Tensor ones(Shape shape, DType dtype = DType::f32, Device device = Device::cpu);
+Tensor full(const Shape& shape, double value, DType dtype = DType::f32, Device device = Device::cpu);
+Tensor ones(const Shape& shape, DType dtype = DType::f32, Device device = Device::cpu);
 
 // Restarts the one stream behind initial weights, uniform(), normal() and new dropout layers. It starts at seed 0.
 void manual_seed(uint64_t seed);

@@ -43,11 +43,12 @@ const std::vector<Lesson>& lessons(Device device);
 // that would pass it by. Anything else throws an InputError.
 void choose_kernels(const std::string& choice);
 
-// Whether ops may use the fused kernels of this day. Day 0 stands for the block op itself.
-bool may_fuse(int day);
+constexpr int first_fused_day = 15;
+bool may_fuse();          // whether ops may do several steps as one
+bool is_chosen(int day);  // by "DAY=NAME"
 
-// Throws if no version takes the job.
-void run_job(Device device, std::type_index type, const char* name, const void* job);
+// Returns whether a version took the job. One without a name is left out of profiles.
+bool offer_job(Device device, std::type_index type, const char* name, const void* job);
 
 // While one of these lives, every job that starts is noted and timed. In a replayed step, the times are those of the
 // latest replay.

@@ -30,6 +30,8 @@ struct Card {
   bool overlap_launches = false;  // whether a kernel may start before the one ahead of it ends
 };
 
+struct Faults;
+
 class Driver {
  public:
   virtual ~Driver() = default;
@@ -39,6 +41,7 @@ class Driver {
   virtual void fill(void* data, int byte, size_t bytes) = 0;
   virtual void transfer(void* to, const void* from, size_t bytes) = 0;  // to or from the host; waits until it is done
   virtual void synchronize() {}
+  virtual void end_overlap() {}  // the next kernel starts only when all before it have ended
 
   // Between these two, work is written down instead of done. The result does it, as often as it is called.
   virtual void begin_capture() {}
@@ -48,6 +51,7 @@ class Driver {
   virtual std::function<double()> time(const std::function<void()>& work);
 
   Card card;
+  Faults* faults = nullptr;    // on the device
   size_t workspace_bytes = 0;  // memory that the kernels hold for themselves
 };
 

@@ -36,6 +36,7 @@ HOST_DEVICE double random_normal(uint64_t key, uint64_t i) {
 // A source of keys that lives on the device, so that a replayed step draws new ones.
 struct KeySource {
   uint64_t seed, drawn;
+  HOST_DEVICE uint64_t next() { return random_bits(seed, drawn++); }
 };
 
 // Dropout zeroes each element with some probability, and scales up the rest so that the mean stays.

@@ -23,7 +23,7 @@ void on_replay(std::function<void()> effect);          // what the step did to h
 
 void note_work(Device device);  // before anything is run on a device
 void note_use(const std::shared_ptr<Storage>& storage);
-void forbid(const char* what);  // throws while a GPU is being captured
+void forbid(const char* what);  // throws inside a replayed step
 std::shared_ptr<Pool> pool(Device device);
 
 }  // namespace capture

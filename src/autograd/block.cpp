@@ -1,0 +1,75 @@
+#include "autograd/block.hpp"
+
+#include "autograd/elementwise.hpp"
+#include "autograd/graph.hpp"
+#include "autograd/random.hpp"
+#include "autograd/require.hpp"
+#include "backend/fused.hpp"
+
+namespace dl {
+namespace {
+
+void require_block(const char* op, const Tensor& x, const Tensor& expand, const Tensor& down, const BlockOptions& o) {
+  require_fits(op, x, expand, 2, 1);
+  require_fits(op, x, down, 2, 0);
+  require(expand.size(0) == down.size(1) || expand.size(0) == 2 * down.size(1), op,
+          "expand must have a row or two for each column of down", expand, down);
+  require_dropout(op, o.dropout, o.keys, x);
+}
+
+// The hidden layer of z, and with dh the gradient by z. A gated z holds the gate and up side by side.
+Tensor hidden_layer(Activation activation, bool gated, const Tensor& z, const Tensor& dh = {}) {
+  if (!gated) return backend::map(activation, z, dh);
+  return dh.defined() ? backend::glu_backward(activation, dh, z)[0] : backend::glu_forward(activation, z);
+}
+
+// A kernel for each step, for any shape, type and device. The two residual additions ride along in other kernels.
+backend::Pass separate_kernels(const backend::BlockLayer& layer) {
+  const Tensor normed = backend::norm_forward(layer.x, layer.gain, {}, layer.eps);
+  const Tensor z = backend::times_transposed(normed, layer.expand, {.tf32 = layer.tf32});
+  const Tensor h = backend::apply(layer.dropout, hidden_layer(layer.activation, layer.gated(), z));
+  const Tensor y = backend::times_transposed(h, layer.down, {.tf32 = layer.tf32, .addend = layer.x});
+
+  return {y, [=](const Tensor& dy) {
+            const Tensor ddown = backend::transposed_times(dy, h, layer.tf32);
+            const Tensor dz = hidden_layer(layer.activation, layer.gated(), z,
+                                           backend::apply(layer.dropout, backend::times(dy, layer.down, {layer.tf32})));
+            const Tensor dexpand = backend::transposed_times(dz, normed, layer.tf32);
+            const Tensor dnormed = backend::times(dz, layer.expand, {.tf32 = layer.tf32});
+            const backend::NormGradients d = backend::norm_backward(dnormed, layer.x, layer.gain, false, layer.eps, dy);
+            return Gradients{d.x, d.gain, dexpand, ddown};
+          }};
+}
+
+backend::Pass fastest_pass(const backend::BlockLayer& layer) {
+  const bool leaves = is_leaf(layer.gain) && is_leaf(layer.expand) && is_leaf(layer.down);
+  if (leaves && backend::whole_block_suits(layer)) return backend::whole_block(layer);
+  if (leaves && backend::tiles_suit(layer)) return backend::tiled_block(layer);
+  return separate_kernels(layer);
+}
+
+}  // namespace
+
+Tensor feed_forward(const Tensor& x, const Tensor& expand, const Tensor& down, const BlockOptions& options) {
+  require_block("feed_forward", x, expand, down, options);
+  const bool gated = expand.size(0) != down.size(1);
+  const Activation activation = options.activation;
+  const Tensor z = linear(x, expand, {}, {.tf32 = options.tf32});
+  const Tensor h = record(gated ? "glu" : activation.name(), hidden_layer(activation, gated, z), {z},
+                          [=](const Tensor& dh) { return Gradients{hidden_layer(activation, gated, z, dh)}; });
+  return linear(dropout(h, options.dropout, options.keys), down, {}, {.tf32 = options.tf32});
+}
+
+Tensor residual_block(const Tensor& x, const Tensor& gain, const Tensor& expand, const Tensor& down,
+                      const BlockOptions& options) {
+  require_fits("residual_block", x, gain, 1, 0);
+  require_block("residual_block", x, expand, down, options);
+  if (!may_fuse()) return x + feed_forward(rms_norm(x, gain), expand, down, options);
+
+  const backend::Dropout dropout = backend::draw_dropout(options.dropout, options.keys);
+  const backend::Pass pass =
+      fastest_pass({x, gain, expand, down, default_norm_eps, options.activation, dropout, options.tf32});
+  return record("residual_block", pass.y, {x, gain, expand, down}, pass.backward);
+}
+
+}  // namespace dl

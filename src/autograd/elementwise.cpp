@@ -1,0 +1,160 @@
+#include "autograd/elementwise.hpp"
+
+#include <algorithm>
+
+#include "autograd/graph.hpp"
+#include "autograd/require.hpp"
+#include "backend/backend.hpp"
+
+namespace dl {
+namespace {
+
+using math::Want;
+
+Shape broadcast_shape(const char* op, const Tensor& a, const Tensor& b, Shape shape) {
+  if (b.rank() > std::ssize(shape)) shape.insert(shape.begin(), b.rank() - shape.size(), 1);
+  for (int back = 1; back <= b.rank(); ++back) {
+    int64_t& size = shape[shape.size() - back];
+    require(size == b.size(-back) || size == 1 || b.size(-back) == 1, op, "the shapes must broadcast", a, b);
+    if (size == 1) size = b.size(-back);
+  }
+  return shape;
+}
+
+// Checks two operands, and returns a tensor with their type and device.
+const Tensor& common_kind(const char* op, const Operand& a, const Operand& b) {
+  if (a.tensor.defined() && b.tensor.defined()) require_alike(op, a.tensor, b.tensor);
+  if (!a.tensor.defined() && !b.tensor.defined()) fail(op, ": needs at least one tensor");
+  return a.tensor.defined() ? a.tensor : b.tensor;
+}
+
+backend::Walked walk(const Operand& x, const Shape& shape) { return backend::broadcast(x.tensor, x.number, shape); }
+
+// The gradient of one operand: an element that was broadcast gets the sum over all the places it went to.
+Tensor operand_gradient(math::BinaryFunction f, Want want, const Operand& a, const Operand& b, const Tensor& dy) {
+  const Tensor& operand = want == Want::gradient_a ? a.tensor : b.tensor;
+  if (!operand.tracks_grad()) return {};
+  if (f.is<math::Add>()) return backend::sum_to(dy, operand.shape());
+  const Tensor spread = empty_like(dy);
+  backend::binary(f, want, walk(a, dy.shape()), walk(b, dy.shape()), dy, spread);
+  return backend::sum_to(spread, operand.shape());
+}
+
+Tensor binary(math::BinaryFunction f, const Operand& a, const Operand& b, bool is_test = false) {
+  const Tensor& kind = common_kind(f.name(), a, b);
+  const Shape shape = broadcast_shape(f.name(), a.tensor, b.tensor, a.tensor.shape());
+  const Tensor y = Tensor::empty(shape, is_test ? DType::u8 : kind.dtype(), kind.device());
+  backend::binary(f, Want::value, walk(a, shape), walk(b, shape), {}, y);
+  return record(f.name(), y, {a.tensor, b.tensor}, [=](const Tensor& dy) {
+    return Gradients{operand_gradient(f, Want::gradient_a, a, b, dy), operand_gradient(f, Want::gradient_b, a, b, dy)};
+  });
+}
+
+Tensor test(math::BinaryFunction f, const Operand& a, const Operand& b) { return binary(f, a, b, true); }
+
+// For a function that keeps whole numbers whole, and so takes integers too.
+template <typename Function>
+Tensor map_any(Function f, const Tensor& x) {
+  if (!x.defined()) fail(f.name(), ": got ", describe(x));
+  return record(f.name(), backend::map(f, x), {x}, [=](const Tensor& dy) { return Gradients{backend::map(f, x, dy)}; });
+}
+
+Tensor exact(math::UnaryFunction f, const Tensor& x) { return map_any(f, x); }
+
+Tensor unary(math::UnaryFunction f, const Tensor& x) {
+  require_floating(f.name(), x);
+  return map_any(f, x);
+}
+
+}  // namespace
+
+Tensor operator+(const Operand& a, const Operand& b) { return binary(math::Add{}, a, b); }
+Tensor operator-(const Operand& a, const Operand& b) { return binary(math::Subtract{}, a, b); }
+Tensor operator*(const Operand& a, const Operand& b) { return binary(math::Multiply{}, a, b); }
+Tensor operator/(const Operand& a, const Operand& b) { return binary(math::Divide{}, a, b); }
+Tensor pow(const Operand& a, const Operand& b) { return binary(math::Power{}, a, b); }
+Tensor minimum(const Operand& a, const Operand& b) { return binary(math::Minimum{}, a, b); }
+Tensor maximum(const Operand& a, const Operand& b) { return binary(math::Maximum{}, a, b); }
+
+// Through where(), so that an element on a limit keeps its whole gradient.
+Tensor clamp(const Tensor& x, const Operand& low, const Operand& high) {
+  const Tensor raised = where(x < low, low, x);
+  return where(raised > high, high, raised);
+}
+
+Tensor operator<(const Operand& a, const Operand& b) { return test(math::Less{}, a, b); }
+Tensor operator<=(const Operand& a, const Operand& b) { return test(math::LessOrEqual{}, a, b); }
+Tensor operator>(const Operand& a, const Operand& b) { return test(math::Less{}, b, a); }
+Tensor operator>=(const Operand& a, const Operand& b) { return test(math::LessOrEqual{}, b, a); }
+Tensor equal(const Operand& a, const Operand& b) { return test(math::Equal{}, a, b); }
+Tensor not_equal(const Operand& a, const Operand& b) { return test(math::NotEqual{}, a, b); }
+Tensor logical_and(const Operand& a, const Operand& b) { return test(math::And{}, a, b); }
+Tensor logical_or(const Operand& a, const Operand& b) { return test(math::Or{}, a, b); }
+Tensor logical_xor(const Operand& a, const Operand& b) { return test(math::Xor{}, a, b); }
+Tensor logical_not(const Tensor& x) { return equal(x, 0); }
+
+Tensor where(const Tensor& mask, const Operand& a, const Operand& b) {
+  const bool numbers_only = !a.tensor.defined() && !b.tensor.defined();
+  const Tensor& kind = numbers_only ? mask : common_kind("where", a, b);
+  require_same_device("where", mask, kind);
+  const Shape both = broadcast_shape("where", a.tensor, b.tensor, a.tensor.shape());
+  const Shape shape = broadcast_shape("where", kind, mask, both);
+  const Tensor y = backend::collect(shape, walk(b, shape), numbers_only ? DType::f32 : kind.dtype(), kind.device());
+  backend::copy(shape, backend::dense(y), walk(a, shape), walk(mask, shape));
+  return record("where", y, {a.tensor, b.tensor}, [=, mask = mask.detach()](const Tensor& dy) {
+    return Gradients{a.tensor.tracks_grad() ? backend::sum_to(where(mask, dy, 0), a.tensor.shape()) : Tensor(),
+                     b.tensor.tracks_grad() ? backend::sum_to(where(mask, 0, dy), b.tensor.shape()) : Tensor()};
+  });
+}
+
+// backward() converts each gradient to its tensor's type.
+Tensor cast(const Tensor& x, DType dtype) {
+  if (!x.defined()) fail("cast: got ", describe(x));
+  if (x.dtype() == dtype) return x;
+  return record("cast", backend::cast(x, dtype), {x}, [](const Tensor& dy) { return Gradients{dy}; });
+}
+
+Tensor operator-(const Tensor& x) { return exact(math::Negate{}, x); }
+Tensor abs(const Tensor& x) { return exact(math::Abs{}, x); }
+Tensor sign(const Tensor& x) { return exact(math::Sign{}, x); }
+Tensor square(const Tensor& x) { return exact(math::Square{}, x); }
+Tensor sqrt(const Tensor& x) { return unary(math::Sqrt{}, x); }
+Tensor reciprocal(const Tensor& x) { return unary(math::Reciprocal{}, x); }
+Tensor exp(const Tensor& x) { return unary(math::Exp{}, x); }
+Tensor exp2(const Tensor& x) { return unary(math::Exp2{}, x); }
+Tensor exp10(const Tensor& x) { return unary(math::Exp10{}, x); }
+Tensor expm1(const Tensor& x) { return unary(math::Expm1{}, x); }
+Tensor log(const Tensor& x) { return unary(math::Log{}, x); }
+Tensor log2(const Tensor& x) { return unary(math::Log2{}, x); }
+Tensor log10(const Tensor& x) { return unary(math::Log10{}, x); }
+Tensor log1p(const Tensor& x) { return unary(math::Log1p{}, x); }
+Tensor sin(const Tensor& x) { return unary(math::Sin{}, x); }
+Tensor cos(const Tensor& x) { return unary(math::Cos{}, x); }
+Tensor tan(const Tensor& x) { return unary(math::Tan{}, x); }
+Tensor asin(const Tensor& x) { return unary(math::Asin{}, x); }
+Tensor acos(const Tensor& x) { return unary(math::Acos{}, x); }
+Tensor atan(const Tensor& x) { return unary(math::Atan{}, x); }
+Tensor sinh(const Tensor& x) { return unary(math::Sinh{}, x); }
+Tensor cosh(const Tensor& x) { return unary(math::Cosh{}, x); }
+Tensor asinh(const Tensor& x) { return unary(math::Asinh{}, x); }
+Tensor acosh(const Tensor& x) { return unary(math::Acosh{}, x); }
+Tensor atanh(const Tensor& x) { return unary(math::Atanh{}, x); }
+Tensor erf(const Tensor& x) { return unary(math::Erf{}, x); }
+Tensor floor(const Tensor& x) { return exact(math::Floor{}, x); }
+Tensor ceil(const Tensor& x) { return exact(math::Ceil{}, x); }
+Tensor round(const Tensor& x) { return exact(math::Round{}, x); }
+
+Tensor activate(const Tensor& x, Activation activation) {
+  require_floating(activation.name(), x);
+  return map_any(activation, x);
+}
+
+Tensor glu(const Tensor& gate, const Tensor& up, Activation activation) {
+  require_floating("glu", gate);
+  require_alike("glu", gate, up);
+  require(gate.shape() == up.shape(), "glu", "the shapes must match", gate, up);
+  return record("glu", backend::glu_forward(activation, gate, up), {gate, up},
+                [=](const Tensor& dy) { return backend::glu_backward(activation, dy, gate, up); });
+}
+
+}  // namespace dl

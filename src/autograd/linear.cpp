@@ -1,0 +1,83 @@
+#include "autograd/linear.hpp"
+
+#include "autograd/elementwise.hpp"
+#include "autograd/graph.hpp"
+#include "autograd/require.hpp"
+#include "backend/fused.hpp"
+
+namespace dl {
+namespace {
+
+void require_linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  require_fits("linear", x, weight, 2, 1);
+  if (!bias.defined()) return;
+  require_alike("linear", weight, bias);
+  require(bias.shape() == Shape{weight.size(0)}, "linear", "the bias must have an element an output", weight, bias);
+}
+
+bool takes_tiles(const backend::LinearLayer& layer) {
+  const auto is_fixed = [](const Tensor& weight) { return !weight.defined() || is_leaf(weight); };
+  return is_fixed(layer.gain) && is_fixed(layer.weight) && is_fixed(layer.bias) && backend::tiles_suit(layer);
+}
+
+Tensor tiled(const backend::LinearLayer& layer, Activation activation) {
+  const backend::Pass pass = backend::tiled_linear(layer);
+  const Tensor z = record("linear", pass.y, {layer.x, layer.gain, layer.weight, layer.bias}, pass.backward);
+  return activation.is<Identity>() ? z : activate(z, activation);
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  require_fits("matmul", a, b, 2, 0);
+  return record("matmul", backend::times(a, b), {a, b}, [=](const Tensor& dy) {
+    return Gradients{a.tracks_grad() ? backend::times_transposed(dy, b) : Tensor(),
+                     b.tracks_grad() ? backend::transposed_times(a, dy, false) : Tensor()};
+  });
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias, const LinearOptions& options) {
+  require_linear(x, weight, bias);
+  const backend::LinearLayer layer{x, {}, weight, bias, 0, options.wide_output};
+  if (takes_tiles(layer)) return tiled(layer, options.activation);
+
+  const Tensor z = backend::times_transposed(x, weight, {.tf32 = options.tf32, .wide = options.wide_output});
+  const Tensor y = backend::epilogue(z, bias, options.activation);
+  const Tensor kept = options.activation.is<Identity>() ? Tensor() : z;
+  return record("linear", y, {x, weight, bias}, [=](const Tensor& dy) {
+    const Tensor wide_dz = kept.defined() ? backend::map(options.activation, kept, dy) : dy;
+    const Tensor dz = backend::cast(wide_dz, x.dtype());
+    return Gradients{x.tracks_grad() ? backend::times(dz, weight, {.tf32 = options.tf32}) : Tensor(),
+                     weight.tracks_grad() ? backend::transposed_times(dz, x, options.tf32) : Tensor(),
+                     bias.tracks_grad() ? backend::sum_rows(wide_dz) : Tensor()};
+  });
+}
+
+Tensor rms_norm(const Tensor& x, const Tensor& gain, double eps) {
+  require_fits("rms_norm", x, gain, 1, 0);
+  return record("rms_norm", backend::norm_forward(x, gain, {}, eps), {x, gain}, [=](const Tensor& dy) {
+    const backend::NormGradients d = backend::norm_backward(dy, x, gain, false, eps);
+    return Gradients{d.x, d.gain};
+  });
+}
+
+Tensor layer_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, double eps) {
+  require_fits("layer_norm", x, gain, 1, 0);
+  require_fits("layer_norm", x, bias, 1, 0);
+  return record("layer_norm", backend::norm_forward(x, gain, bias, eps), {x, gain, bias}, [=](const Tensor& dy) {
+    const backend::NormGradients d = backend::norm_backward(dy, x, gain, true, eps);
+    return Gradients{d.x, d.gain, backend::sum_rows(dy)};
+  });
+}
+
+Tensor norm_linear(const Tensor& x, const Tensor& gain, const Tensor& weight, const Tensor& bias,
+                   const LinearOptions& options, double eps) {
+  require_fits("rms_norm", x, gain, 1, 0);
+  require_linear(x, weight, bias);
+  // Its backward takes the bias off the output again, which is exact enough only if the output is wide.
+  const backend::LinearLayer layer{x, gain, weight, bias, eps, options.wide_output};
+  if ((options.wide_output || !bias.defined()) && takes_tiles(layer)) return tiled(layer, options.activation);
+  return linear(rms_norm(x, gain, eps), weight, bias, options);
+}
+
+}  // namespace dl

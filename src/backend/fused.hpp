@@ -1,0 +1,44 @@
+// Whole layers on the fused kernels of days 15 and 16. Their backward passes put off the gradients of weights, so that
+// one launch can do them all: those tensors hold nothing until finish_weight_gradients().
+#pragma once
+
+#include "backend/backend.hpp"
+
+namespace dl::backend {
+
+// A layer's output, and the way back: from its gradient to those of the layer's tensors, in the order they are
+// declared.
+struct Pass {
+  Tensor y;
+  std::function<std::vector<Tensor>(const Tensor& dy)> backward;
+};
+
+// rms_norm(x) weight^T + bias. The gain, and with it the norm, is optional, and so is the bias.
+struct LinearLayer {
+  Tensor x, gain, weight, bias;
+  double eps;
+  bool wide;
+};
+
+struct BlockLayer {
+  Tensor x, gain, expand, down;
+  double eps;
+  Activation activation;
+  Dropout dropout;
+  bool tf32;
+
+  bool gated() const { return expand.size(0) != down.size(1); }
+};
+
+// Whether a day's kernels should run the layer. They read weights early, which is safe only for leaves of the graph.
+bool tiles_suit(const LinearLayer& layer);
+bool tiles_suit(const BlockLayer& layer);
+bool whole_block_suits(const BlockLayer& layer);
+
+Pass tiled_linear(const LinearLayer& layer);
+Pass tiled_block(const BlockLayer& layer);
+Pass whole_block(const BlockLayer& layer);
+
+void finish_weight_gradients();
+
+}  // namespace dl::backend

@@ -1,0 +1,47 @@
+#include "cpu/loops.hpp"
+
+#include <omp.h>
+
+#include <algorithm>
+
+namespace dl {
+
+void set_threads(int count) { omp_set_num_threads(count); }
+int threads() { return omp_get_max_threads(); }
+
+namespace cpu {
+
+void for_each_run(int64_t items, int64_t step, const std::function<void(int64_t, int64_t)>& body) {
+  if (items <= step) return body(0, items);
+#pragma omp parallel for schedule(static)
+  for (int64_t first = 0; first < items; first += step) body(first, std::min(step, items - first));
+}
+
+void for_each_row_piece(int64_t rows, int64_t cols, const std::function<void(int64_t, int64_t, int64_t)>& body) {
+  const int64_t pieces = divide_up(cols, piece);
+  for_each_run(rows * pieces, rows_per_piece(cols), [&](int64_t first, int64_t count) {
+    for (int64_t i = first; i < first + count; ++i) {
+      const int64_t col = i % pieces * piece;
+      body(i / pieces, col, std::min(piece, cols - col));
+    }
+  });
+}
+
+// One side is a float or a double.
+void convert_run(Buffer from, Buffer to, int64_t count) {
+  const auto loop = []<typename From, typename To>(const From* __restrict in, To* __restrict out, int64_t n) {
+    for (int64_t i = 0; i < n; ++i) out[i] = convert<To>(in[i]);
+  };
+  for_each_run(count, 8 * piece, [&](int64_t first, int64_t n) {
+    const bool widening = to.type == compute_type(to.type);
+    with_compute_type(widening ? to.type : from.type, [&]<typename C>(C) {
+      with_type(widening ? from.type : to.type, [&]<typename T>(T) {
+        if (widening) return loop(from.as<T>() + first, to.as<C>() + first, n);
+        loop(from.as<C>() + first, to.as<T>() + first, n);
+      });
+    });
+  });
+}
+
+}  // namespace cpu
+}  // namespace dl

@@ -1,0 +1,66 @@
+// RMSNorm and LayerNorm.
+#include <algorithm>
+
+#include "cpu/loops.hpp"
+
+namespace dl::cpu {
+namespace {
+
+template <typename C>
+RowNorm<C> measure(const C* x, NormShape shape) {
+  const C mean = shape.centered ? sum_of<C>(shape.cols, [&](int64_t i) { return x[i]; }) / C(shape.cols) : 0;
+  const C squares = sum_of<C>(shape.cols, [&](int64_t i) { return (x[i] - mean) * (x[i] - mean); });
+  return {mean, inverse_rms_of(squares, shape.cols, C(shape.eps))};
+}
+
+bool norm_forward(const NormForwardJob& job) {
+  const int64_t cols = job.shape.cols;
+  with_compute_type(job.x.type, [&]<typename C>(C) {
+    const Input<C> gain(job.gain, 0, cols), bias(job.bias, 0, cols);
+    for_each_run(job.shape.rows, rows_per_piece(cols), [&](int64_t first, int64_t rows) {
+      const Input<C> x(job.x, first * cols, rows * cols);
+      const Output<C> y(job.y, first * cols, rows * cols);
+      for (int64_t at = 0; at < rows * cols; at += cols) {
+        const RowNorm<C> norm = measure(&x[at], job.shape);
+        each(cols, [&](int64_t i) { y[at + i] = norm.normed(x[at + i]) * gain[i]; });
+        if (job.bias) each(cols, [&](int64_t i) { y[at + i] += bias[i]; });
+      }
+    });
+  });
+  return true;
+}
+
+template <typename C>
+void backward_row(const NormBackwardJob& job, int64_t row, const C* gain, C* dgain) {
+  const int64_t cols = job.shape.cols, at = row * cols;
+  const Input<C> x(job.x, at, cols), dy(job.dy, at, cols), addend(job.addend, at, cols);
+  const Output<C> dx(job.dx, at, cols);
+  const RowNorm<C> norm = measure(x.data(), job.shape);
+  const C along = sum_of<C>(cols, [&](int64_t i) { return dy[i] * gain[i] * norm.normed(x[i]); }) / C(cols);
+  const C level = job.shape.centered ? sum_of<C>(cols, [&](int64_t i) { return dy[i] * gain[i]; }) / C(cols) : 0;
+  each(cols, [&](int64_t i) {
+    dx[i] = norm.gradient(norm.normed(x[i]), dy[i] * gain[i], along, level);
+    dgain[i] += dy[i] * norm.normed(x[i]);
+  });
+  if (job.addend) each(cols, [&](int64_t i) { dx[i] += addend[i]; });
+}
+
+bool norm_backward(const NormBackwardJob& job) {
+  const int64_t cols = job.shape.cols, step = std::max<int64_t>(32, rows_per_piece(cols));
+  with_compute_type(job.x.type, [&]<typename C>(C) {
+    const Input<C> gain(job.gain, 0, cols);
+    const int64_t part_count = divide_up(job.shape.rows, step);
+    std::vector<C> parts(part_count * cols);
+    for_each_run(job.shape.rows, step, [&](int64_t first, int64_t rows) {
+      C* dgain = &parts[first / step * cols];
+      for (int64_t row = first; row < first + rows; ++row) backward_row(job, row, gain.data(), dgain);
+    });
+    delegate(ReduceJob{Reduction::sum, 1, part_count, cols, 1, {parts.data(), dtype_of<C>()}, job.dgain});
+  });
+  return true;
+}
+
+const Loops loops{norm_forward, norm_backward};
+
+}  // namespace
+}  // namespace dl::cpu

@@ -1,0 +1,51 @@
+// Batches, random numbers and dropout.
+#include "cpu/loops.hpp"
+
+namespace dl::cpu {
+namespace {
+
+bool gather(const GatherJob& job) {
+  with_compute_type(job.x.type, [&]<typename C>(C) {
+    const C *mean = job.mean.as<C>(), *scale = job.scale.as<C>();
+    for_each_run(job.batch, rows_per_piece(job.cols), [&](int64_t first, int64_t rows) {
+      for (int64_t row = first; row < first + rows; ++row) {
+        const int64_t source = job.source_row(*job.position, row), words = job.target_words;
+        const Input<C> features(job.features, source * job.cols, job.cols);
+        const Output<C> x(job.x, row * job.cols, job.cols);
+        each(job.cols, [&](int64_t i) { x[i] = (features[i] - mean[i]) * scale[i]; });
+        if (words > 0) memcpy(job.y + row * words, job.targets + source * words, words * sizeof(uint32_t));
+      }
+    });
+  });
+  *job.position = advanced(*job.position, job.batch, job.rows);
+  return true;
+}
+
+bool draw(const RandomJob& job) {
+  for_each_run(job.count, piece, [&](int64_t first, int64_t count) {
+    const Output<double> out(job.out, first, count);
+    for (int64_t i = 0; i < count; ++i) out[i] = job.draw(first + i);
+  });
+  return true;
+}
+
+bool next_key(const NextKeyJob& job) {
+  *job.key = job.source->next();
+  return true;
+}
+
+bool dropout(const DropoutJob& job) {
+  with_compute_type(job.x.type, [&]<typename C>(C) {
+    for_each_run(job.count, piece, [&](int64_t first, int64_t count) {
+      const Input<C> x(job.x, first, count);
+      const Output<C> out(job.out, first, count);
+      each(count, [&, key = *job.mask.key](int64_t i) { out[i] = x[i] * job.mask.factor<C>(key, first + i); });
+    });
+  });
+  return true;
+}
+
+const Loops loops{gather, draw, next_key, dropout};
+
+}  // namespace
+}  // namespace dl::cpu

@@ -1,0 +1,53 @@
+// The optimizers.
+#include <numeric>
+
+#include "cpu/loops.hpp"
+
+namespace dl::cpu {
+namespace {
+
+template <typename C>
+double squared_norm(const UpdateSlot& slot) {
+  const auto* gradient = static_cast<const C*>(slot.gradient);
+  std::vector<double> parts(slot.count / piece + 1);
+  for_each_run(slot.count, piece, [&](int64_t first, int64_t count) {
+    const C* g = gradient + first;
+    parts[first / piece] = sum_of<double>(count, [&](int64_t i) { return double{g[i]} * g[i]; });
+  });
+  return std::accumulate(parts.begin(), parts.end(), 0.0);
+}
+
+template <typename C>
+void update_run(const UpdatePlan<C> plan, const UpdateSlot& slot, int64_t first, int64_t count) {
+  const C decay = slot.decays ? plan.weight_decay : 0;
+  C* weight = static_cast<C*>(slot.master) + first;
+  C* mean = static_cast<C*>(slot.mean) + first;
+  const C* gradient = static_cast<C*>(slot.gradient) + first;
+  if (plan.adam) {
+    C* square = static_cast<C*>(slot.square) + first;
+    each(count, [=](int64_t i) { weight[i] = adamw_update(plan, decay, weight[i], gradient[i], mean[i], square[i]); });
+  } else {
+    each(count, [=](int64_t i) { weight[i] = sgd_update(plan, decay, weight[i], gradient[i], mean[i]); });
+  }
+  if (slot.copy) convert_run({weight, dtype_of<C>()}, slot.copy + first, count);
+}
+
+bool update(const UpdateJob& job) {
+  with_compute_type(job.type, [&]<typename C>(C) {
+    job.state->squared_norm = 0;
+    for (int s = 0; s < job.slot_count && job.needs_norm(); ++s)
+      job.state->squared_norm += squared_norm<C>(job.slots[s]);
+    const UpdatePlan<C> plan = plan_update<C>(job.rule, *job.state, *job.faults, job.loss_scale);
+    for (int s = 0; s < job.slot_count && !plan.skip; ++s) {
+      const UpdateSlot& slot = job.slots[s];
+      for_each_run(slot.count, piece, [&](int64_t first, int64_t count) { update_run(plan, slot, first, count); });
+    }
+  });
+  finish_update(job.rule, job.state, job.faults, job.loss_scale);
+  return true;
+}
+
+const Loops loops{update};
+
+}  // namespace
+}  // namespace dl::cpu

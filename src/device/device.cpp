@@ -1,0 +1,67 @@
+#include "device/device.hpp"
+
+#include <chrono>
+
+namespace dl {
+namespace {
+
+Driver& (*starters[device_count])() = {};
+
+}  // namespace
+
+const char* name_of(Device device) {
+  constexpr const char* names[] = {"cpu", "cuda", "simulated"};
+  return names[static_cast<int>(device)];
+}
+
+const char* name_of(Precision precision) {
+  if (precision == Precision::tf32) return "tf32";
+  return name_of(dtype_of(precision));
+}
+
+DType dtype_of(Precision precision) {
+  constexpr DType types[] = {DType::f64, DType::f32, DType::f32, DType::bf16, DType::f16};
+  return types[static_cast<int>(precision)];
+}
+
+std::function<double()> Driver::time(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  return [elapsed] { return elapsed.count(); };
+}
+
+DriverEntry::DriverEntry(Device device, Driver& (*start)()) { starters[static_cast<int>(device)] = start; }
+
+Driver& driver(Device device) {
+  const auto start = starters[static_cast<int>(device)];
+  if (start == nullptr) fail<InputError>("this build has no CUDA; install nvcc and run make again");
+  return start();
+}
+
+std::string why_unavailable(Device device) {
+  try {
+    driver(device);
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+Device best_device() { return why_unavailable(Device::cuda).empty() ? Device::cuda : Device::cpu; }
+
+Precision best_precision(Device device) {
+  const Card& card = driver(device).card;
+  return card.native_bf16 ? Precision::bf16 : card.capability >= 70 ? Precision::f16 : Precision::f32;
+}
+
+void require_precision(Device device, Precision precision) {
+  const Card& card = driver(device).card;
+  if (device != Device::cpu && card.capability < 80 && (precision == Precision::bf16 || precision == Precision::tf32)) {
+    fail<InputError>(card.name, " (sm_", card.capability, ") has no ", name_of(precision), "; use f16 or f32");
+  }
+}
+
+void synchronize(Device device) { driver(device).synchronize(); }
+
+}  // namespace dl

@@ -1,0 +1,206 @@
+// A job is the pointers and sizes of one piece of work. Every device runs all of these, src/cpu with loops and kernels/
+// with kernels. Buffers are dense and in row order unless a stride says otherwise, and no job is empty.
+#pragma once
+
+#include "device/layout.hpp"
+#include "math/activation.hpp"
+#include "math/binary.hpp"
+#include "math/loss.hpp"
+#include "math/norm.hpp"
+#include "math/random.hpp"
+#include "math/reduction.hpp"
+#include "math/unary.hpp"
+#include "math/update.hpp"
+
+namespace dl {
+
+// to = from, converted. With a mask, only where that is not 0.
+struct CopyJob {
+  static constexpr const char* name = "copy";
+  Extents extents;
+  Strided to, from, mask;
+
+  // The narrowest type that loses nothing on the way.
+  DType through() const { return compute_type(from.buffer ? from.buffer.type : DType::f64); }
+};
+
+// out = f(a, b), or dy times one of f's derivatives.
+struct BinaryJob {
+  static constexpr const char* name = "binary";
+  math::BinaryFunction function;
+  math::Want want;
+  Extents extents;
+  Strided a, b;
+  Buffer dy, out;
+
+  DType type() const { return a.buffer ? a.buffer.type : b.buffer.type; }
+};
+
+// out = f(x), or with dy, out = dy f'(x).
+template <typename Function>
+struct MapJob {
+  static constexpr const char* name = std::is_same_v<Function, Activation> ? "activation" : "unary";
+  Function function;
+  int64_t count;
+  Buffer x, dy, out;
+};
+using UnaryJob = MapJob<math::UnaryFunction>;
+using ActivationJob = MapJob<Activation>;
+
+// Gate and up may be the two halves of one matrix, so they have a stride; their gradients have the same one.
+struct GluForwardJob {
+  static constexpr const char* name = "glu forward";
+  Activation activation;
+  int64_t rows, cols, stride;
+  Buffer gate, up, y;
+};
+
+struct GluBackwardJob {
+  static constexpr const char* name = "glu backward";
+  Activation activation;
+  int64_t rows, cols, stride;
+  Buffer dy, gate, up, dgate, dup;
+};
+
+// Reduces x[outer, length, inner] along its middle axis, and divides by `divisor`.
+struct ReduceJob {
+  static constexpr const char* name = "reduce";
+  Reduction kind;
+  int64_t outer, length, inner;
+  double divisor;
+  Buffer x, out;
+};
+
+// out = the softmax of each row of x, or its logarithm. With dy, out is the gradient by x.
+struct SoftmaxJob {
+  static constexpr const char* name = "softmax";
+  bool log;
+  int64_t rows, cols;
+  Buffer x, dy, out;
+};
+
+// Both losses also write `slope`, the gradient of the mean by the prediction, if it is there.
+struct CrossEntropyJob {
+  static constexpr const char* name = "cross-entropy";
+  int64_t rows, classes;
+  double smoothing;
+  Buffer logits;
+  const int32_t* labels;
+  Buffer slope;
+  LossOutputs outputs;
+};
+
+struct PointLossJob {
+  static constexpr const char* name = "point loss";
+  PointLoss loss;
+  int64_t count;
+  Buffer prediction, target, slope;
+  LossOutputs outputs;
+};
+
+// RMSNorm, or LayerNorm if `centered`; only that has a bias.
+struct NormShape {
+  int64_t rows, cols;
+  bool centered;
+  double eps;
+};
+
+struct NormForwardJob {
+  static constexpr const char* name = "norm forward";
+  NormShape shape;
+  Buffer x, gain, bias, y;
+};
+
+// An addend is added to dx: it is the gradient that skipped the block. dgain has the compute type.
+struct NormBackwardJob {
+  static constexpr const char* name = "norm backward";
+  NormShape shape;
+  Buffer dy, x, gain, addend, dx, dgain;
+};
+
+// c[m, n] = a[m, k] b[k, n] + addend, where a transposed operand is stored the other way round. a and b have one type,
+// and c and the addend have that type or its compute type. k may be 0.
+struct ProductJob {
+  static constexpr const char* name = "product";
+  int64_t m, n, k;
+  Buffer a, b, addend, c;
+  bool a_transposed, b_transposed, tf32;
+
+  HOST_DEVICE int64_t a_at(int64_t row, int64_t i) const { return a_transposed ? i * m + row : row * k + i; }
+  HOST_DEVICE int64_t b_at(int64_t i, int64_t col) const { return b_transposed ? col * k + i : i * n + col; }
+};
+
+// What follows a product: z += bias, then y = activation(z). Either may be left out.
+struct EpilogueJob {
+  static constexpr const char* name = "epilogue";
+  Activation activation;
+  int64_t rows, cols;
+  Buffer bias, z, y;
+};
+
+// One parameter. The pointers are to `type` of the job; `copy` is empty when the master is the compute copy.
+struct UpdateSlot {
+  void *master, *gradient, *mean, *square;
+  Buffer copy;
+  int64_t count;
+  bool decays;
+};
+
+struct UpdateJob {
+  static constexpr const char* name = "update";
+  DType type;
+  const UpdateSlot* slots;  // on the host
+  int slot_count;
+  UpdateRule rule;
+  UpdateState* state;
+  Faults* faults;
+  LossScale* loss_scale;  // optional
+
+  bool needs_norm() const { return rule.clip > 0 || loss_scale != nullptr; }
+};
+
+// Takes the next `batch` rows of the data into x, as (feature - mean) * scale, with their targets; then moves on.
+struct GatherJob {
+  static constexpr const char* name = "gather";
+  int64_t rows, cols, batch;
+  bool shuffle;
+  uint64_t seed;
+  DataPosition* position;
+  Buffer features, mean, scale, x;  // mean and scale have x's compute type
+  int64_t target_words;             // a row's target is this many 32-bit words
+  const uint32_t* targets;
+  uint32_t* y;
+
+  HOST_DEVICE int64_t source_row(DataPosition at, int64_t i) const {
+    return shuffle ? shuffled(random_bits(seed, at.epoch), at.row + i, rows) : at.row + i;
+  }
+};
+
+// out = low + spread * a uniform or a normal number.
+struct RandomJob {
+  static constexpr const char* name = "random";
+  bool normal;
+  uint64_t key;
+  double low, spread;
+  int64_t count;
+  Buffer out;
+
+  HOST_DEVICE double draw(int64_t i) const {
+    return std::fma(spread, normal ? random_normal(key, i) : random_uniform(key, i), low);
+  }
+};
+
+struct NextKeyJob {
+  static constexpr const char* name = "next key";
+  KeySource* source;
+  uint64_t* key;
+};
+
+struct DropoutJob {
+  static constexpr const char* name = "dropout";
+  DropoutMask mask;
+  int64_t count;
+  Buffer x, out;
+};
+
+}  // namespace dl

@@ -1,0 +1,145 @@
+#include "nn/module.hpp"
+
+#include <algorithm>
+
+#include "autograd/elementwise.hpp"
+#include "autograd/graph.hpp"
+#include "autograd/random.hpp"
+#include "autograd/require.hpp"
+#include "autograd/shape.hpp"
+#include "backend/backend.hpp"
+
+namespace dl {
+namespace {
+
+Tensor find_weight(const NamedTensors& source, const std::string& name) {
+  if (source.contains(name)) return source.at(name);
+  const std::string merged = "gate_up_proj.weight";
+  if (name.ends_with(merged)) {
+    const std::string owner = name.substr(0, name.size() - merged.size());
+    const auto gate = source.find(owner + "gate_proj.weight"), up = source.find(owner + "up_proj.weight");
+    if (gate != source.end() && up != source.end() && gate->second.shape() == up->second.shape()) {
+      return concatenate({gate->second, up->second}, 0);
+    }
+  }
+  fail<InputError>("there is no tensor named ", name);
+}
+
+}  // namespace
+
+Parameter::Parameter(const Tensor& initial) : tensors_(std::make_shared<Tensors>()) {
+  require_floating("Parameter", initial);
+  tensors_->master = backend::clone(initial, initial.dtype());
+  to(initial.device(), initial.dtype() == DType::f64 ? Precision::f64 : Precision::f32);
+}
+
+const Tensor& Parameter::value() const {
+  if (capture::current() != 0) {  // to() makes new tensors, which an older graph knows nothing of
+    capture::replay_only_if([tensors = tensors_, node = tensors_->value.node] { return tensors->value.node == node; });
+  }
+  return tensors_->value;
+}
+
+void Parameter::assign(const Tensor& source) const {
+  const Tensor &master = tensors_->master, &value = tensors_->value;
+  require(source.defined() && source.shape() == master.shape(), "assign", "the shapes must match", master, source);
+  backend::copy(master.shape(), backend::dense(master), backend::dense(source.to(master.device())));
+  if (value.dtype() != master.dtype()) backend::copy(master.shape(), backend::dense(value), backend::dense(master));
+}
+
+void Parameter::to(Device device, Precision precision, const Tensor& loss_scale) const {
+  const DType dtype = dtype_of(precision);
+  tensors_->master = backend::cast(tensors_->master.to(device), compute_type(dtype));
+  tensors_->value = backend::cast(tensors_->master, dtype);
+  Node& leaf = *tensors_->value.requires_grad().node;
+  leaf.dtype = compute_type(dtype);
+  leaf.loss_scale = loss_scale;
+}
+
+void Module::to(Device device, Precision precision) {
+  require_precision(device, precision);
+  const LossScale start;
+  const Tensor loss_scale =
+      precision == Precision::f16 ? Tensor::from({start.scale, start.good_steps}, {2}, DType::f64, device) : Tensor();
+  for (const Parameter& parameter : parameters()) parameter.to(device, precision, loss_scale);
+  visit([&](const std::string&, const Module& module) {
+    module.settings_->precision = precision;
+    module.settings_->keys = module.settings_->keys.to(device);
+    module.settings_->loss_scale = loss_scale;
+  });
+}
+
+void Module::train(bool on) {
+  visit([&](const std::string&, const Module& module) { module.settings_->training = on; });
+}
+
+bool Module::training() const {
+  capture::replay_only_if([settings = settings_, was = settings_->training] { return settings->training == was; });
+  return settings_->training;
+}
+
+void Module::visit(const Visitor& visitor, const std::string& prefix) const {
+  visitor(prefix, *this);
+  for (const Child& child : children_) child.module->visit(visitor, prefix + child.name + ".");
+}
+
+std::vector<std::pair<std::string, Parameter>> Module::named_parameters() const {
+  std::vector<std::pair<std::string, Parameter>> all;
+  visit([&](const std::string& prefix, const Module& module) {
+    for (const auto& [name, parameter] : module.parameters_) all.emplace_back(prefix + name, parameter);
+  });
+  return all;
+}
+
+// A layer that is used twice is listed once.
+std::vector<Parameter> Module::parameters() const {
+  std::vector<Parameter> all;
+  for (const auto& [name, parameter] : named_parameters()) {
+    if (std::find(all.begin(), all.end(), parameter) == all.end()) all.push_back(parameter);
+  }
+  return all;
+}
+
+int64_t Module::parameter_count() const {
+  int64_t count = 0;
+  for (const Parameter& parameter : parameters()) count += parameter.master().count();
+  return count;
+}
+
+NamedTensors Module::weights() const {
+  NamedTensors all;
+  for (const auto& [name, parameter] : named_parameters()) all[name] = parameter.master();
+  return all;
+}
+
+void Module::load_weights(const NamedTensors& source, const std::string& prefix) {
+  std::vector<std::pair<Parameter, Tensor>> found;
+  for (const auto& [name, parameter] : named_parameters()) {
+    const Tensor weight = find_weight(source, prefix + name);
+    if (weight.shape() != parameter.master().shape() || !is_floating(weight.dtype())) {
+      fail<InputError>(prefix, name, " is ", name_of(weight.dtype()), describe(weight.shape()),
+                       ", but the model needs floats of shape ", describe(parameter.master().shape()));
+    }
+    found.emplace_back(parameter, weight);
+  }
+  for (const auto& [parameter, weight] : found) parameter.assign(weight);
+}
+
+NamedTensors Module::state() const {
+  NamedTensors all;
+  if (settings_->loss_scale.defined()) all["loss_scale"] = settings_->loss_scale;
+  visit([&](const std::string& prefix, const Module& module) {
+    if (module.keys().defined()) all[prefix + "keys"] = module.keys();
+  });
+  return all;
+}
+
+Parameter Module::add_parameter(const std::string& name, const Tensor& initial) {
+  return parameters_.emplace_back(name, Parameter(initial)).second;
+}
+
+void Module::add_keys() { settings_->keys = key_source(); }
+
+Tensor Module::in_precision(const Tensor& x) const { return cast(x, dtype_of(settings_->precision)); }
+
+}  // namespace dl

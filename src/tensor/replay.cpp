@@ -1,0 +1,104 @@
+#include "tensor/replay.hpp"
+
+#include <algorithm>
+#include <set>
+#include <vector>
+
+namespace dl {
+namespace {
+
+struct Recording {
+  int64_t number = 0;
+  bool used_cpu = false;
+  std::shared_ptr<Pool> pool;                // made when the step first touches a GPU
+  std::set<std::shared_ptr<Storage>> older;  // memory from before the step that its kernels point to
+  std::vector<std::function<bool()>> conditions;
+  std::vector<std::function<void()>> effects;
+  std::function<void()> launch;
+
+  bool holds() const {
+    return std::all_of(conditions.begin(), conditions.end(), [](const auto& condition) { return condition(); });
+  }
+};
+
+thread_local Recording* active = nullptr;
+
+// Capturing did no work, so the graph runs at once. It also does if the step threw: then all is as after a plain call.
+void finish(Recording& recording) {
+  active = nullptr;
+  if (!recording.pool) return;
+  recording.launch = driver(recording.pool->device).end_capture();
+  recording.launch();
+}
+
+Recording record_step(const std::function<void()>& step) {
+  static int64_t captures = 0;
+  Recording recording{.number = ++captures};
+  active = &recording;
+  try {
+    step();
+  } catch (...) {
+    finish(recording);
+    throw;
+  }
+  finish(recording);
+  if (recording.pool && recording.used_cpu) fail("a replayed step must keep to one device, but this one used the CPU");
+  return recording;
+}
+
+}  // namespace
+
+std::function<void()> replayed(std::function<void()> step) {
+  constexpr size_t most_kept = 8;
+  return [step = std::move(step), recordings = std::vector<Recording>()]() mutable {
+    if (active != nullptr) return step();  // part of a larger replayed step
+    for (const Recording& recording : recordings) {
+      if (!recording.holds()) continue;
+      recording.launch();
+      for (const auto& effect : recording.effects) effect();
+      return;
+    }
+    if (recordings.size() == most_kept) recordings.erase(recordings.begin());
+    Recording recording = record_step(step);
+    if (recording.launch) recordings.push_back(std::move(recording));
+  };
+}
+
+namespace capture {
+
+int64_t current() { return active != nullptr && !(active->used_cpu && !active->pool) ? active->number : 0; }
+
+void replay_only_if(std::function<bool()> condition) {
+  if (current() != 0) active->conditions.push_back(std::move(condition));
+}
+
+void on_replay(std::function<void()> effect) {
+  if (current() != 0) active->effects.push_back(std::move(effect));
+}
+
+void note_work(Device device) {
+  if (active == nullptr) return;
+  if (device == Device::cpu) {
+    active->used_cpu = true;
+  } else if (!active->pool) {
+    driver(device).begin_capture();
+    active->pool = std::make_shared<Pool>(device);
+  }
+}
+
+void note_use(const std::shared_ptr<Storage>& storage) {
+  if (current() != 0 && (!active->pool || storage->pool() != active->pool.get())) active->older.insert(storage);
+}
+
+void forbid(const char* what) {
+  if (active != nullptr) fail("cannot ", what, " inside a replayed step: the host takes no part in a replay");
+}
+
+std::shared_ptr<Pool> pool(Device device) {
+  if (active == nullptr || device == Device::cpu) return nullptr;
+  note_work(device);
+  return active->pool;
+}
+
+}  // namespace capture
+}  // namespace dl
