@@ -202,8 +202,9 @@ TEST_CASE("a wrong IDX file is refused by name and cause") {
   packed[packed.size() - 6] ^= 1;  // in the checksum
   folder.write(images + ".gz", packed);
   CHECK_ERROR(load_dataset({folder.path()}), images, "damaged");
-  std::remove((folder / (labels + ".gz")).c_str());
-  CHECK_ERROR(load_dataset({folder.path()}), labels, "missing");
+  const IdxFolder unlabelled;
+  std::remove((unlabelled / labels).c_str());
+  CHECK_ERROR(load_dataset({unlabelled.path()}), labels, "missing");
 }
 
 TEST_CASE("fuzzed IDX files load or are refused") {

@@ -66,11 +66,12 @@ class LayoutFinder {
     if (!starts_table(top)) top = 0;
     if (is_header(top) && top + 2 < rows_.size() && is_second_header(top + 1)) {
       // Names of groups of columns leave gaps, and a comment may happen to have the table's width.
-      if (filled(top) >= filled(top + 1) && !cell(top, 0).starts_with('#')) {
+      if (filled(top) < filled(top + 1) || cell(top, 0).starts_with('#')) {
+        ++top;
+      } else if (weigh(top + 1).words_over_numbers > 1) {  // one could be a stray word, which has its own message
         refuse(fmt::format("{}, line {}", path, rows_[top + 1]->line),
                "this looks like a second header, or a row of units; keep one row of names, and remove the other");
       }
-      ++top;
     }
     return is_header(top) ? with_header(top) : without_header(top);
   }
@@ -163,7 +164,7 @@ class LayoutFinder {
 
   bool is_second_header(size_t row) const {
     const Evidence evidence = weigh(row);
-    return evidence.quantities == 0 && evidence.words_over_numbers > 0;
+    return evidence.quantities == 0 && evidence.new_words == evidence.words && evidence.words_over_numbers > 0;
   }
 
   size_t place_in_sample(size_t row) const { return rows_[row] - sample_.rows.data(); }
