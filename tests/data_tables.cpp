@@ -206,6 +206,18 @@ TEST_CASE("counters and free text are left out, unless an option overrules") {
   CHECK(has_note(whole_table("x,y\nRed,a\nred,b\n").train, "'Red' and 'red' look alike"));
 }
 
+TEST_CASE("a number is read to the last bit, however many digits it has") {
+  for (int i = 0; i < 3000; ++i) {
+    const std::string text = fmt::format("{:.{}f}", random_normal(1, i) * std::pow(10, i % 11), i % 17);
+    CAPTURE(text);
+    CHECK(read_number(text).value().value == std::stod(text));
+    CHECK(read_number(replaced(text, ".", ",")).value().value == std::stod(text));
+  }
+  for (const char* text : {"5.", "+5", ".5e1", "50E-1", "0005"}) CHECK(read_number(text).value().value == 5);
+  for (const char* text : {"", "-", ".", "--5", "5e", "5,", "0x5", "1.2.3", "1 2", "1e999", "inf", "-nan"})
+    CHECK(!read_number(text));
+}
+
 TEST_CASE("dates become day numbers") {
   for (const char* text : {"2024-01-31", "2024/1/31", "31.01.2024", "31 Jan 2024", "31-Jan-24", "January 31, 2024",
                            "2024-01-31T05:30:00+05:30", "2024-01-30 20:00-0400", "2024-01-31T00:00:00.000Z"}) {

@@ -52,7 +52,9 @@ static std::optional<double> read_with_mark(std::string digits, char mark) {
 }
 
 static std::optional<Number> read_unsigned(std::string_view text) {
-  if (text.empty() || !is_digit(text.back()) || !(is_digit(text[0]) || text[0] == ',' || text[0] == '.')) return {};
+  if (text.empty() || !(is_digit(text.back()) || text.back() == '.') ||
+      !(is_digit(text[0]) || text[0] == ',' || text[0] == '.'))
+    return {};
   const std::string digits = replaced(replaced(text, "\u00a0", " "), "\u202f", " ");
   const auto with_point = read_with_mark(digits, '.');
   const auto with_comma = read_with_mark(digits, ',');
@@ -65,31 +67,50 @@ static std::optional<Number> read_unsigned(std::string_view text) {
   return {};
 }
 
-// Nearly every cell is a plain number, or would be with a point for its comma. This reads those without allocating.
-static std::optional<Number> read_common(std::string_view cell) {
-  const size_t at = std::find_if(cell.begin(), cell.end(), [](char c) { return c == '.' || c == ','; }) - cell.begin();
-  const char mark = at < cell.size() ? cell[at] : '\0';
-  char copy[40];
-  std::string_view plain = cell;
-  if (mark == ',' && cell.size() <= sizeof(copy) && at + 1 < cell.size()) {
-    plain = {copy, cell.copy(copy, sizeof(copy))};
-    copy[at] = '.';
+// Nearly every cell is digits with one mark at most. This reads those in one pass and without allocating.
+static bool read_common(std::string_view cell, Number& number) {
+  const bool negative = cell[0] == '-';
+  cell.remove_prefix(negative);
+  size_t at = 0;
+  uint64_t digits = 0;
+  double scale = 1;
+  for (; at < cell.size() && is_digit(cell[at]); ++at) digits = 10 * digits + (cell[at] - '0');
+  if (at == 0) return false;
+  const size_t mark_at = at;
+  if (at + 1 < cell.size() && (cell[at] == '.' || cell[at] == ',')) {
+    number.mark = cell[at];
+    number.doubtful = at + 4 == cell.size() && is_grouped(cell, number.mark);
+    for (++at; at < cell.size() && is_digit(cell[at]); ++at, scale *= 10) digits = 10 * digits + (cell[at] - '0');
   }
-  const auto value = plain_number(plain);
-  if (!value) return {};
-  const size_t sign = cell[0] == '-' || cell[0] == '+' ? 1 : 0;
-  return Number{*value, mark, at + 4 == cell.size() && is_grouped(cell.substr(sign), mark)};
+  if (at == cell.size() && at <= 15) {
+    number.value = static_cast<double>(digits) / scale;  // both are exact, so the one rounding is the right one
+  } else {
+    char with_point[40];
+    if (number.mark == ',') {
+      if (cell.size() > sizeof(with_point)) return false;
+      cell = {with_point, cell.copy(with_point, sizeof(with_point))};
+      with_point[mark_at] = '.';
+    }
+    const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), number.value);
+    if (error != std::errc() || end != cell.data() + cell.size()) return false;
+  }
+  number.value *= 1 - 2 * negative;
+  return true;
 }
 
-std::optional<Number> read_number(std::string_view cell) {
-  if (cell.empty() || (cell[0] >= 'A' && cell[0] <= 'z')) return {};
-  if (const auto number = read_common(cell)) return number;
+static std::optional<Number> read_uncommon(std::string_view cell) {
   const bool in_brackets = cell.starts_with('(') && cell.ends_with(')');  // as accountants write a negative number
   if (in_brackets) cell = cell.substr(1, cell.size() - 2);
   const bool negative = in_brackets || take(cell, "-") || take(cell, "\u2212");
   if (!negative) take(cell, "+");
   auto number = read_unsigned(cell);
   if (number && negative) number->value = -number->value;
+  return number;
+}
+
+std::optional<Number> read_number(std::string_view cell) {
+  std::optional<Number> number(std::in_place);
+  if (cell.empty() || !read_common(cell, *number)) number = read_uncommon(cell);
   return number;
 }
 

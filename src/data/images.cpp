@@ -19,7 +19,7 @@ struct Source {
   Strings files, notes;
 };
 
-std::string describe(PictureSize size) {
+std::string size_text(PictureSize size) {
   return fmt::format("{}x{} {}", size.width, size.height, size.channels == 1 ? "grey" : "colour");
 }
 
@@ -30,7 +30,7 @@ Picture picture_in(const Tensor& pixels, PictureSize size, int64_t row) {
 
 void require_room(int64_t rows, PictureSize size, const std::string& path) {
   require_memory(static_cast<double>(rows) * static_cast<double>(size.count()), path,
-                 counted(rows, describe(size) + " picture"), "give a smaller --image-size");
+                 counted(rows, size_text(size) + " picture"), "give a smaller --image-size");
 }
 
 Tensor stacked(int64_t rows, PictureSize size, const std::string& path,
@@ -54,7 +54,7 @@ void fit_idx(Images& images, const Encoding& encoding, const std::string& path) 
   if (images.size != encoding.picture && !encoding.resizes) {
     refuse(path,
            fmt::format("its images are {}, but the training images are {}; train with --image-size to resize both",
-                       describe(images.size), describe(encoding.picture)));
+                       size_text(images.size), size_text(encoding.picture)));
   }
   resize(images, encoding.picture, path);
 }
@@ -125,7 +125,7 @@ Dataset dataset_from(const Source& source, const Split& split, bool resizes, con
   data.train.mean = encoding.input_mean;
   data.train.std = encoding.input_std;
   data.train.notes = source.notes;
-  data.train.notes.push_back(fmt::format("{} pictures in {} classes: {}", describe(encoding.picture),
+  data.train.notes.push_back(fmt::format("{} pictures in {} classes: {}", size_text(encoding.picture),
                                          encoding.classes.size(), listed(encoding.classes, 10)));
   if (!split.test.empty()) {
     data.test = examples_from(source, split.test, encoding);

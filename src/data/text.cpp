@@ -23,7 +23,9 @@ std::string_view trimmed(std::string_view text) {
       text.remove_suffix(1);
     } else if (text.ends_with(no_break_space)) {
       text.remove_suffix(no_break_space.size());
-    } else if (!take(text, no_break_space)) {
+    } else if (text.starts_with(no_break_space)) {
+      text.remove_prefix(no_break_space.size());
+    } else {
       break;
     }
   }
