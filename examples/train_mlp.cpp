@@ -1,0 +1,49 @@
+// train_mlp: trains a gated MLP. The step and the loop are here. src/app has what surrounds them: the options, the
+// model (app/model.cpp), progress, checkpoints and the report. docs/train_mlp.md is the manual.
+#include "app/commands.hpp"
+#include "app/console.hpp"
+#include "app/run.hpp"
+#include "daylight.hpp"
+
+using namespace dl;
+using namespace dl::app;
+
+namespace {
+
+// On a GPU, replayed() runs this code once, notes the kernels that it starts, and from then on starts them all with
+// one call. Nothing here reads a value back, so the host never waits: the meter adds up the losses on the device.
+Step training_step(Trainer& t) {
+  return replayed([&t] {
+    const auto [x, y] = t.batches.next();
+    t.optimizer.zero_grad();
+    const Tensor output = t.model(x);
+    const Tensor loss = t.classifies ? cross_entropy(output, y, {.meter = &t.meter}) : mse(output, y, &t.meter);
+    loss.backward();
+    t.optimizer.step();
+  });
+}
+
+void train(const Options& options) {
+  catch_interrupts();
+  Run run(options);  // loads the data, and makes the model and its optimizer
+  const Step step = training_step(run.trainer());
+  while (!run.done()) {
+    step();
+    run.after_step();  // now and then: progress, a test at the end of an epoch, a checkpoint
+  }
+  run.finish();
+  if (options.profile) profile_step(run.trainer(), training_step);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return exit_status_of([&] {
+    const Options options = parse_options({argv + 1, argv + argc});
+    if (options.command == Command::train) train(options);
+    if (options.command == Command::eval) eval(options);
+    if (options.command == Command::predict) predict(options);
+    if (options.command == Command::compare) compare(options, training_step);
+    if (options.command == Command::bench) bench(options, training_step);
+  });
+}

@@ -1,0 +1,13 @@
+// The commands other than training.
+#pragma once
+
+#include "app/trainer.hpp"
+
+namespace dl::app {
+
+void eval(const Options& options);
+void predict(const Options& options);
+void compare(const Options& options, MakeStep make_step);
+void bench(const Options& options, MakeStep make_step);
+
+}  // namespace dl::app

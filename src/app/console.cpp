@@ -1,0 +1,121 @@
+#include "app/console.hpp"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <charconv>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <ctime>
+
+#include "nn/optimizer.hpp"
+
+namespace dl::app {
+namespace {
+
+std::atomic<double> first_interrupt = 0;  // when it came
+
+void on_interrupt(int signal) {
+  // Some tools send one signal twice, to the process and to its group. That is not a user who is tired of waiting.
+  if (first_interrupt == 0) first_interrupt = now();
+  if (now() - first_interrupt < 1) return;
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+struct ReaderLeft {};  // of stdout, as `head` does when it has enough
+
+constexpr const char* clear_line = "\r\033[K";
+
+int report(const std::string& line, int status) {
+  say(line);
+  return status;
+}
+
+}  // namespace
+
+void print(const std::string& text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
+  if (errno == EPIPE) throw ReaderLeft{};
+  fail("cannot write to standard output: ", std::strerror(errno));
+}
+
+void say(const std::string& line) {
+  std::string text = on_terminal() ? clear_line : "";
+  for (const char c : line) text += std::iscntrl(static_cast<unsigned char>(c)) != 0 ? '?' : c;
+  std::fputs((text + "\n").c_str(), stderr);
+}
+
+void show_status(const std::string& line) {
+  if (!on_terminal()) return;
+  winsize size{};
+  ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
+  const size_t room = size.ws_col > 0 ? size.ws_col - 1 : 79;  // a line that wraps could not be replaced
+  std::fputs((clear_line + line.substr(0, room)).c_str(), stderr);
+}
+
+bool on_terminal() {
+  static const bool answer = isatty(STDERR_FILENO) != 0;
+  return answer;
+}
+
+double now() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);  // unlike <chrono>, it is allowed in a signal handler
+  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
+}
+
+void catch_interrupts() {
+  std::signal(SIGINT, on_interrupt);
+  std::signal(SIGTERM, on_interrupt);
+}
+
+bool interrupted() { return first_interrupt != 0; }
+
+int exit_status_of(const std::function<void()>& program) {
+  // A closed pipe and a limit on file size become errors of the write that meets them.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    program();
+    return 0;
+  } catch (const ReaderLeft&) {
+    return 0;
+  } catch (const Interrupted& stop) {
+    return report(stop.what(), 130);
+  } catch (const InputError& error) {
+    return report(std::string("error: ") + error.what(), 2);
+  } catch (const NonFiniteLoss& error) {
+    return report(std::string("error: ") + error.what() + ". No model was saved. Try a smaller --lr, or --clip 1", 1);
+  } catch (const std::bad_alloc&) {
+    return report("error: out of memory. Use a smaller --batch, --width, --hidden or --image-size", 1);
+  } catch (const std::exception& error) {
+    return report(std::string("error: ") + error.what(), 1);
+  }
+}
+
+std::string join(const std::vector<std::string>& words, const std::string& between) {
+  std::string text;
+  for (size_t i = 0; i < words.size(); ++i) text += (i > 0 ? between : "") + words[i];
+  return text;
+}
+
+std::string with_commas(int64_t number) {
+  std::string text = std::to_string(number);
+  for (auto place = std::ssize(text) - 3; place > 0; place -= 3) text.insert(place, ",");
+  return text;
+}
+
+int64_t parse_whole(const std::string& what, const std::string& word, int64_t low, int64_t high) {
+  int64_t value = 0;
+  const char* end = word.data() + word.size();
+  const auto [stop, error] = std::from_chars(word.data(), end, value);
+  if (error != std::errc{} || stop != end || value < low || value > high) {
+    fail<InputError>(what, " must be a whole number from ", low, " to ", with_commas(high), ", not '", word, "'");
+  }
+  return value;
+}
+
+}  // namespace dl::app

@@ -1,0 +1,38 @@
+// The program's dealings with its terminal: results on stdout, everything else on stderr, signals, the exit status.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "math/error.hpp"
+
+namespace dl::app {
+
+void print(const std::string& text);  // to stdout; throws if it cannot
+void say(const std::string& line);    // to stderr, with control characters made harmless
+
+// A line that the next one replaces. Only a terminal gets it.
+void show_status(const std::string& line);
+bool on_terminal();
+
+double now();  // in seconds, from some fixed moment
+
+// From here on, Ctrl-C and SIGTERM only set a flag. Another, over a second later, ends the process at once.
+void catch_interrupts();
+bool interrupted();
+struct Interrupted : Error {
+  using Error::Error;
+};
+
+// Runs the program, turns an exception into one line on stderr, and returns the exit status.
+int exit_status_of(const std::function<void()>& program);
+
+std::string join(const std::vector<std::string>& words, const std::string& between);
+std::string with_commas(int64_t number);  // 1,234,567
+
+// Throws an InputError that names `what` unless the word is a whole number from low to high.
+int64_t parse_whole(const std::string& what, const std::string& word, int64_t low, int64_t high);
+
+}  // namespace dl::app

@@ -1,0 +1,46 @@
+// Runs a model over examples without training it.
+#pragma once
+
+#include "app/model.hpp"
+#include "data/batches.hpp"
+
+namespace dl::app {
+
+// What the model makes of one row.
+struct Answer {
+  int64_t label = -1;  // the likeliest class; -1 for regression, and where the output is not finite
+  double value = 0;    // that class's probability, or the predicted value in the target's units
+};
+
+struct Scores {
+  double loss = 0;     // cross-entropy, or the squared error of the standardised target
+  double quality = 0;  // accuracy from 0 to 1, or RMSE in the target's units
+  std::vector<Answer> answers;
+};
+
+const char* quality_name(const Encoding& encoding);                      // "accuracy" or "rmse"
+std::string describe_quality(const Encoding& encoding, double quality);  // "90.41%" or "0.6317"
+
+// Keeps the examples on the device, so that they can be run again after each epoch.
+class Evaluator {
+ public:
+  Evaluator(const Examples& examples, const Encoding& encoding, const Architecture& architecture, Machine machine);
+
+  // Adds the lines of test_predictions.csv to `csv`, if there is one.
+  Scores score(Module& model, std::string* csv = nullptr);
+
+  // Hands `write` a line of CSV for each row, and returns how many got no prediction.
+  int64_t predict(Module& model, const std::function<void(const std::string&)>& write);
+
+ private:
+  using RowVisitor = std::function<void(int64_t row, const double* outputs)>;
+  void run(Module& model, const RowVisitor& visit);
+
+  const Examples& examples_;
+  const Encoding& encoding_;
+  Batches batches_;
+};
+
+std::string prediction_titles(const Encoding& encoding);  // "prediction,p_cat,p_dog"
+
+}  // namespace dl::app

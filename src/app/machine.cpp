@@ -1,0 +1,81 @@
+#include "app/machine.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "app/console.hpp"
+#include "device/course.hpp"
+
+namespace dl::app {
+namespace {
+
+struct PrecisionEntry {
+  const char* name;
+  std::optional<Precision> precision;  // none: this build cannot train in it
+};
+constexpr PrecisionEntry precisions[] = {{"f64", Precision::f64},   {"f32", Precision::f32}, {"tf32", Precision::tf32},
+                                         {"bf16", Precision::bf16}, {"f16", Precision::f16}, {"fp8", std::nullopt}};
+
+Precision choose_precision(const Options& options, Device device) {
+  for (const auto& [name, precision] : precisions) {
+    if (options.precision != name) continue;
+    if (!precision) fail<InputError>("--precision ", name, " is not available in this version. Use bf16 or auto");
+    require_precision(device, *precision);
+    return *precision;
+  }
+  const bool trains = options.command != Command::eval && options.command != Command::predict;
+  return trains ? best_precision(device) : Precision::f32;
+}
+
+std::string describe(Machine machine) {
+  const std::string details = machine.device == Device::cpu
+                                  ? fmt::format("{} thread{}, {}", threads(), threads() == 1 ? "" : "s", cpu_library())
+                                  : driver(machine.device).card.name;
+  return fmt::format("{} ({}), {}", name_of(machine.device), details, name_of(machine.precision));
+}
+
+}  // namespace
+
+std::vector<std::string> precision_names() {
+  std::vector<std::string> names = {"auto"};
+  for (const PrecisionEntry& entry : precisions) names.emplace_back(entry.name);
+  return names;
+}
+
+Machine start_machine(const Options& options, const std::function<void()>& meanwhile) {
+  if (options.threads > 0) set_threads(options.threads);
+  choose_kernels(options.kernels);
+  Device device = options.device == "cpu" ? Device::cpu : Device::cuda;
+  if (options.device == "simulated") device = Device::simulated;
+
+  std::string obstacle;
+  {
+    const std::jthread starter([&] { obstacle = why_unavailable(device); });
+    meanwhile();
+  }
+  if (!obstacle.empty()) {
+    if (options.device != "auto") fail<InputError>("--device ", options.device, ": ", obstacle, ". Use --device cpu");
+    device = Device::cpu;
+  }
+
+  const Machine machine{device, choose_precision(options, device)};
+  say("device: " + describe(machine));
+  if (!obstacle.empty()) say("  no GPU: " + obstacle);
+  if (device == Device::cpu && options.kernels != "best" && options.kernels != "unfused") {
+    say("  --kernels " + options.kernels + " picks versions of kernels, which only affects cuda and simulated");
+  }
+  return machine;
+}
+
+void require_host_memory(double bytes) {
+  const double present = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  if (bytes <= present) return;
+  fail(
+      fmt::format("out of memory: this needs at least {:.0f} GB, and the machine has {:.0f} GB. "
+                  "Use a smaller --width, --hidden, --depth or --batch",
+                  bytes / 1e9, present / 1e9));
+}
+
+}  // namespace dl::app

@@ -1,0 +1,21 @@
+// Chooses the device, the precision, the threads and the kernels.
+#pragma once
+
+#include "app/options.hpp"
+
+namespace dl::app {
+
+struct Machine {
+  Device device = Device::cpu;
+  Precision precision = Precision::f32;
+};
+
+std::vector<std::string> precision_names();
+
+// Starts the device and says what it chose. A GPU takes half a second to start, so `meanwhile` runs beside that.
+Machine start_machine(const Options& options, const std::function<void()>& meanwhile);
+
+// Linux grants more memory than it has, and kills without a word the process that uses it. This throws instead.
+void require_host_memory(double bytes);
+
+}  // namespace dl::app

@@ -1,0 +1,161 @@
+#include "app/model.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "app/console.hpp"
+#include "nn/optimizer.hpp"
+
+namespace dl::app {
+namespace {
+
+constexpr BlockKind block_kinds[] = {{"geglu", Activation::gelu_tanh, true},   {"swiglu", Activation::silu, true},
+                                     {"reglu", Activation::relu, true},        {"glu", Activation::sigmoid, true},
+                                     {"bilinear", Activation::identity, true}, {"relu", Activation::relu, false},
+                                     {"gelu", Activation::gelu, false},        {"silu", Activation::silu, false}};
+
+Shape matrix_shape(const ModelFile& file, const std::string& name) {
+  const Tensor& matrix = file.tensor(name);
+  if (matrix.rank() != 2 || matrix.count() == 0) {
+    fail<InputError>(file.path, ": ", name, " must be a matrix, but is ", describe(matrix.shape()));
+  }
+  return matrix.shape();
+}
+
+// A file from PyTorch has no metadata, so the tensors' shapes give the sizes.
+Architecture architecture_in(const ModelFile& file, Architecture a) {
+  const auto down_of = [](int64_t block) { return "blocks." + std::to_string(block) + ".down_proj.weight"; };
+  a.width = matrix_shape(file, "embed.weight")[0];
+  a.inputs = matrix_shape(file, "embed.weight")[1];
+  a.outputs = matrix_shape(file, "head.weight")[0];
+  a.depth = 0;
+  while (file.tensors.contains(down_of(a.depth))) ++a.depth;
+  if (a.depth == 0) return a;
+
+  a.hidden = matrix_shape(file, down_of(0))[1];
+  const bool gated =
+      file.tensors.contains("blocks.0.gate_up_proj.weight") || file.tensors.contains("blocks.0.gate_proj.weight");
+  if (gated != a.block.gated) {
+    fail<InputError>(file.path, " has ", gated ? "gated" : "plain", " blocks, and ", a.block.name,
+                     " is not such a kind. Name the right one with --block");
+  }
+  return a;
+}
+
+void require_size(const ModelFile& file, const char* option, std::optional<int64_t> wanted, int64_t found) {
+  if (wanted.value_or(found) == found) return;
+  fail<InputError>(option, " ", *wanted, " does not match the ", found, " of ", file.path, ". Leave it out");
+}
+
+bool all_finite(const Tensor& on_cpu) {
+  return with_compute_type(on_cpu.dtype(), [&]<typename T>(T) {
+    return std::all_of(on_cpu.data<T>(), on_cpu.data<T>() + on_cpu.count(), [](T x) { return std::isfinite(x); });
+  });
+}
+
+// The masters, on the CPU. Returns the name of one that holds a NaN or an infinity in `broken`.
+NamedTensors weights_on_cpu(const Module& model, std::string& broken) {
+  NamedTensors weights = model.weights();
+  for (auto& [name, weight] : weights) {
+    weight = weight.to(Device::cpu);
+    if (!all_finite(weight)) broken = name;
+  }
+  return weights;
+}
+
+}  // namespace
+
+std::vector<std::string> block_names() {
+  std::vector<std::string> names;
+  for (const BlockKind& kind : block_kinds) names.emplace_back(kind.name);
+  return names;
+}
+
+BlockKind block_kind(const std::string& name, const std::string& named_by) {
+  for (const BlockKind& kind : block_kinds) {
+    if (name == kind.name) return kind;
+  }
+  fail<InputError>(named_by, ": '", name, "' is not a kind of block. The kinds are ", join(block_names(), ", "));
+}
+
+std::string describe(const Architecture& a) {
+  return fmt::format("{}, width {}, hidden {}, depth {}, {} parameters", a.block.name, a.width, a.hidden, a.depth,
+                     with_commas(a.parameters()));
+}
+
+std::string ModelFile::text(const std::string& key) const { return metadata.contains(key) ? metadata.at(key) : ""; }
+
+const Tensor& ModelFile::tensor(const std::string& name) const {
+  if (!tensors.contains(name)) fail<InputError>(path, " has no tensor ", name, ", so it is not a model of train_mlp");
+  return tensors.at(name);
+}
+
+ModelFile read_model_file(const std::string& path) {
+  std::error_code ignored;  // load_safetensors() will name the trouble
+  const std::string name = std::filesystem::is_directory(path, ignored) ? path + "/model.safetensors" : path;
+  ModelFile file{load_safetensors(name), name};
+  const std::string version = file.text("format_version");
+  if (!version.empty() && parse_whole(name + ": format_version", version, 1, INT32_MAX) > format_version) {
+    fail<InputError>(name, " has format version ", version, ". Use a later release of Daylight");
+  }
+  return file;
+}
+
+Architecture choose_architecture(const Options& options, const Encoding& encoding, const ModelFile* file) {
+  Architecture wanted{encoding.features(),       options.width.value_or(256), options.hidden.value_or(512),
+                      options.depth.value_or(2), encoding.outputs(),          block_kinds[0]};
+  if (file != nullptr && !file->text("block").empty()) wanted.block = block_kind(file->text("block"), file->path);
+  if (!options.block.empty()) wanted.block = block_kind(options.block, "--block");
+  if (file == nullptr) return wanted;
+
+  const Architecture found = architecture_in(*file, wanted);
+  if (found.inputs != wanted.inputs || found.outputs != wanted.outputs) {
+    fail<InputError>(file->path, " has ", found.inputs, " inputs and ", found.outputs, " outputs, but the data needs ",
+                     wanted.inputs, " and ", wanted.outputs);
+  }
+  require_size(*file, "--width", options.width, found.width);
+  require_size(*file, "--hidden", options.hidden, found.hidden);
+  require_size(*file, "--depth", options.depth, found.depth);
+  return found;
+}
+
+Sequential build_model(const Architecture& a, Machine machine, double dropout) {
+  Sequential model, blocks;
+  model.add("embed", Linear(a.inputs, a.width));
+  for (int64_t i = 0; i < a.depth; ++i) {
+    blocks.add(ResidualBlock(a.width, a.hidden, a.block.activation, a.block.gated, dropout));
+  }
+  model.add("blocks", std::move(blocks));
+  model.add("norm", RMSNorm(a.width));
+  model.add("head", Linear(a.width, a.outputs));
+  model.to(machine.device, machine.precision);
+  return model;
+}
+
+void load_weights(Module& model, const ModelFile& file) {
+  try {
+    model.load_weights(file.tensors);
+  } catch (const InputError& error) {
+    fail<InputError>(file.path, ": ", error.what());
+  }
+  std::string broken;
+  weights_on_cpu(model, broken);
+  if (!broken.empty()) fail<InputError>(file.path, ": ", broken, " holds a NaN or an infinity");
+}
+
+TensorFile model_contents(const Module& model, const Architecture& a, const Encoding& encoding) {
+  std::string broken;
+  TensorFile file{weights_on_cpu(model, broken),
+                  {{"format_version", std::to_string(format_version)},
+                   {"block", a.block.name},
+                   {"width", std::to_string(a.width)},
+                   {"hidden", std::to_string(a.hidden)},
+                   {"depth", std::to_string(a.depth)}}};
+  if (!broken.empty()) fail<NonFiniteLoss>(broken, " is not finite");
+  add_encoding(encoding, file);
+  return file;
+}
+
+}  // namespace dl::app

@@ -1,0 +1,19 @@
+// The results that a command prints under --json.
+#pragma once
+
+#include <variant>
+
+#include "app/evaluate.hpp"
+
+namespace dl::app {
+
+using Fields = std::vector<std::pair<std::string, std::variant<int64_t, double, std::string>>>;
+
+// One object: the device, the precision, the fields, and `results` if there are any.
+void print_json(Machine machine, const Fields& fields, const std::vector<Fields>& results = {});
+
+// The test figures, as JSON with the other fields or else as a plain line.
+void print_scores(const Options& options, Machine machine, const Encoding& encoding, const Scores& scores,
+                  Fields fields = {});
+
+}  // namespace dl::app
