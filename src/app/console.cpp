@@ -68,8 +68,13 @@ double now() {
 }
 
 void catch_interrupts() {
-  std::signal(SIGINT, on_interrupt);
-  std::signal(SIGTERM, on_interrupt);
+  for (const int signal : {SIGINT, SIGTERM}) {
+    std::signal(signal, on_interrupt);
+    sigset_t set;  // a parent may have left it blocked
+    sigemptyset(&set);
+    sigaddset(&set, signal);
+    pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
+  }
 }
 
 bool interrupted() { return first_interrupt != 0; }
