@@ -7,7 +7,7 @@ namespace {
 
 // Epochs of 14 batches, the last of them short, with dropout. It is long enough to be stopped well before its end.
 std::string long_run(Device device) {
-  return std::string("--batch 7 --dropout 0.1 --steps ") + (device == Device::cpu ? "5000" : "3000");
+  return std::string("--batch 7 --dropout 0.1 --steps ") + (device == Device::cpu ? "5000" : "15000");
 }
 
 // Starts `command`, and runs `action` as soon as `file` has some lines. $! is the process.

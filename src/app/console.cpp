@@ -93,7 +93,7 @@ int exit_status_of(const std::function<void()>& program) {
   } catch (const InputError& error) {
     return report(std::string("error: ") + error.what(), 2);
   } catch (const NonFiniteLoss& error) {
-    return report(std::string("error: ") + error.what() + ". No model was saved. Try a smaller --lr, or --clip 1", 1);
+    return report(std::string("error: ") + error.what() + " (--lr, --clip). No model was saved", 1);
   } catch (const std::bad_alloc&) {
     return report("error: out of memory. Use a smaller --batch, --width, --hidden or --image-size", 1);
   } catch (const std::exception& error) {

@@ -39,6 +39,10 @@ void check_meaning(const ModelFile& init, const Encoding& data) {
   if (old.classes != data.classes) say("note: " + init.path + " was trained on other classes");
 }
 
+[[noreturn]] void fail_after(int64_t step, const std::string& what) {
+  fail<NonFiniteLoss>(what, " after step ", step, "; try a lower learning rate, or clipping");
+}
+
 }  // namespace
 
 Run::Run(const Options& options)
@@ -157,7 +161,7 @@ TensorFile Run::contents() const {
   try {
     return model_contents(trainer_.model, trainer_.architecture, data_.encoding);
   } catch (const NonFiniteLoss& error) {
-    fail<NonFiniteLoss>("after step ", step_, ", ", error.what());
+    fail_after(step_, error.what());
   }
 }
 
@@ -202,7 +206,7 @@ void Run::finish() {
   // The test rows may be to blame, but if the training rows overflow too, the last step broke the model.
   if (!std::isfinite(scores.loss) &&
       !std::isfinite(Evaluator(data_.train, data_.encoding, trainer_.architecture, exact).score(model).loss)) {
-    fail<NonFiniteLoss>("after step ", step_, ", the loss is not finite");
+    fail_after(step_, "the loss is not finite");
   }
 
   if (step_ > first_step_ || !folder_.has(file::model) || !folder_.has(file::checkpoint)) {
