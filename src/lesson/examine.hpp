@@ -1,0 +1,36 @@
+// Checks and times one version of a day's kernels.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "device/course.hpp"
+
+namespace dl::lesson {
+
+struct Subject {
+  Device device;
+  int day;
+  std::string version;
+
+  void choose() const { choose_kernels(std::to_string(day) + "=" + version); }
+  bool ran(const Profile::Entry& entry) const { return entry.day == day && entry.version == version; }
+};
+
+// A case that the version declines is skipped.
+struct Score {
+  int passed = 0, failed = 0, skipped = 0;
+  std::string first_failure;
+};
+
+struct Timing {
+  std::string what;
+  double seconds;
+  const char* unit = nullptr;  // of the rate and the ceiling, if there are any
+  double rate = 0, ceiling = 0;
+};
+
+Score check_version(const Subject& subject);
+std::vector<Timing> time_version(const Subject& subject);
+
+}  // namespace dl::lesson

@@ -1,0 +1,32 @@
+// What each day is checked on, and what it is timed on.
+#pragma once
+
+#include "check/ops.hpp"
+
+namespace dl::lesson {
+
+constexpr int replay_day = 13;  // it has no kernels, so a training step stands in for the table of ops
+
+// The work that an op cannot avoid is given in units that follow from its size. For an op that waits on memory, the
+// unit is one pass over [rows, width]. For one that waits on arithmetic, it is one product of [rows, width] and
+// [width, outputs].
+enum class Bound { memory, compute };
+
+struct Benchmark {
+  const char* op;
+  check::Size size;
+  double forward, backward;  // units of work; 0 leaves that direction out
+  bool together = false;     // one figure for both directions, replayed as a graph
+};
+
+struct Plan {
+  std::vector<check::Topic> topics;
+  std::vector<check::Size> sizes;
+  std::vector<DType> timed_types;
+  Bound bound;
+  std::vector<Benchmark> benchmarks;
+};
+
+Plan plan_for(int day);
+
+}  // namespace dl::lesson

@@ -1,0 +1,60 @@
+// The ./lesson program, as a student or a teacher runs it.
+#include "support.hpp"
+
+using namespace dl;
+using test::run_program;
+
+namespace {
+
+bool holds(const std::string& text, const std::string& part) { return text.find(part) != std::string::npos; }
+
+}  // namespace
+
+TEST_CASE("every day is in the syllabus and in the listing") {
+  const std::string syllabus = test::read_bytes("kernels/README.md"), listing = run_program("lesson").out;
+  REQUIRE(lessons(Device::simulated).size() >= 16);
+  for (const Lesson& lesson : lessons(Device::simulated)) {
+    const std::string file = (lesson.day < 10 ? "day0" : "day") + std::to_string(lesson.day) + "_";
+    CHECK_MESSAGE(holds(syllabus, file), "kernels/README.md has no link to ", file, "*.cu");
+    CHECK(holds(listing, lesson.title));
+  }
+}
+
+TEST_ON(simulated, "every day passes its checks") {
+  for (const Lesson& lesson : lessons(device)) {
+    for (const Version& version : lesson.versions) {
+      if (version.only_on_request) continue;  // a student's work in progress
+      const auto run =
+          run_program("lesson " + std::to_string(lesson.day) + " --device simulated --version " + version.name);
+      CHECK_MESSAGE(run.status == 0, run.out, run.err);
+      CHECK(holds(run.out, "no timings"));
+    }
+  }
+}
+
+TEST_ON(simulated, "lesson reports one version as JSON") {
+  const std::string name = lessons(device).at(2).versions.at(0).name;
+  const auto run = run_program("lesson 03 --device simulated --json --version " + name);
+  CHECK(run.status == 0);
+  CHECK(run.out.starts_with("{"));
+  CHECK(holds(run.out, "\"name\": \"" + name + "\""));
+  CHECK(holds(run.out, "\"failed\": 0"));
+  CHECK_FALSE(holds(run.out, "\"passed\": 0"));
+}
+
+TEST_CASE("lesson names a bad option") {
+  const std::pair<const char*, const char*> mistakes[] = {{"99", "99"},
+                                                          {"3x", "3x"},
+                                                          {"3 4", "4"},
+                                                          {"--fast", "--fast"},
+                                                          {"3 --version", "--version"},
+                                                          {"--version a", "--version"},
+                                                          {"3 --version none", "none"},
+                                                          {"3 --device tpu", "tpu"}};
+  for (const auto& [arguments, named] : mistakes) {
+    const auto run = run_program(std::string("lesson ") + arguments);
+    CHECK(run.status == 2);
+    CHECK_MESSAGE(holds(run.err, named), run.err);
+    CHECK(run.out == "");
+  }
+}
