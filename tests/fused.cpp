@@ -1,0 +1,151 @@
+// The fused 16-bit kernels of days 15 and 16, on ragged shapes and on older cards.
+#include "check/trial.hpp"
+#include "support.hpp"
+
+using namespace dl;
+using namespace dl::check;
+
+namespace {
+
+using Names = std::initializer_list<const char*>;
+using Sizes = std::vector<Size>;
+
+const Names layers = {"linear identity", "linear relu",      "linear without bias",
+                      "linear wide",     "norm_linear silu", "norm_linear wide"};
+const Names blocks = {"gated block gelu_tanh", "plain block relu", "gated block silu with dropout",
+                      "plain block silu with dropout"};
+
+// Checks each op at each size, and returns the share of those trials in which the day took a job. The simulated
+// device is slow, so there bf16 and f16 take turns.
+double check_fused(Device device, int day, Names names, const Sizes& sizes) {
+  int trials = 0, fused = 0;
+  for (size_t turn = 0; turn < sizes.size(); ++turn) {
+    bool half = turn % 2 == 0;
+    for (const char* name : names) {
+      for (int repeat = 0; repeat < (device == Device::simulated ? 1 : 2); ++repeat, ++trials, half = !half) {
+        const Profile profile;
+        CHECK(check::check(find_op(name), {sizes[turn], half ? DType::f16 : DType::bf16, device}) == "");
+        const auto on_day = [&](const Profile::Entry& entry) { return entry.day == day; };
+        fused += std::any_of(profile.entries.begin(), profile.entries.end(), on_day) ? 1 : 0;
+      }
+    }
+  }
+  return static_cast<double>(fused) / trials;
+}
+
+void force_whole_block(Device device) {
+  for (const Lesson& lesson : lessons(device)) {
+    if (lesson.day != 16) continue;
+    for (const Version& version : lesson.versions) {
+      if (!version.only_on_request) choose_kernels("16=" + version.name);
+    }
+  }
+}
+
+}  // namespace
+
+TEST_ON_GPUS("fused layers are right on ragged shapes") {
+  CHECK(check_fused(device, 15, layers, {{1, 8, 1}, {17, 40, 10}, {33, 100, 37}, {70, 31, 72}, {16, 64, 64}}) == 1);
+}
+
+TEST_ON_GPUS("fused layers are right when the sum is long") {
+  check_fused(device, 15, {"linear identity", "norm_linear wide"},
+              {{5, 784, 24}, {3, 3001, 10}, {3, 4096, 8}, {4, 24, 2500}});
+}
+
+TEST_ON_GPUS("tiled blocks are right on ragged shapes") {
+  CHECK(check_fused(device, 15, blocks, {{1, 8, 8}, {19, 40, 24}, {35, 50, 77}, {32, 64, 128}, {9, 200, 136}}) == 1);
+}
+
+TEST_ON_GPUS("the whole-block kernel is right on ragged shapes and over several passes") {
+  force_whole_block(device);
+  CHECK(check_fused(device, 16, blocks, {{1, 16, 16}, {37, 64, 64}, {21, 40, 136}, {18, 128, 136}}) == 1);
+  check_fused(device, 16, blocks, {{131, 24, 72}, {19, 50, 77}, {17, 100, 30}});
+}
+
+TEST_ON_GPUS("the whole-block kernel is right for every activation") {
+  force_whole_block(device);
+  for (const Op& op : ops()) {
+    if (op.topic == Topic::block) check_fused(device, 16, {op.name.c_str()}, {{9, 16, 24}});
+  }
+}
+
+TEST_ON_GPUS("fused kernels are right when each block has many tiles of rows") {
+  driver(device).card.multiprocessors = 2;
+  check_fused(device, 15, {"linear identity", "norm_linear wide", "gated block silu with dropout"}, {{1100, 16, 8}});
+  force_whole_block(device);
+  CHECK(check_fused(device, 16, {"gated block silu with dropout", "plain block relu"}, {{777, 16, 24}}) == 1);
+}
+
+TEST_ON_GPUS("fused kernels fit the shared memory of older cards") {
+  for (const int kibibytes : {64, 99}) {
+    Card& card = driver(device).card;
+    const Card saved = card;
+    card.shared_bytes = std::min(card.shared_bytes, kibibytes * 1024);
+    card.multiprocessors = kibibytes == 64 ? 40 : 82;
+    card.overlap_launches = false;
+    choose_kernels("best");
+    check_fused(device, 15, {"linear identity", "norm_linear wide"}, {{17, 784, 40}, {5, 2048, 10}});
+    check_fused(device, 15, {"gated block gelu_tanh"}, {{17, 256, 512}});
+    force_whole_block(device);
+    check_fused(device, 16, {"gated block gelu_tanh", "plain block relu"}, {{20, 64, 256}, {20, 128, 136}});
+    card = saved;
+  }
+}
+
+TEST_ON_GPUS("overlapping launches changes no byte") {
+  const Size size = device == Device::cuda ? Size{256, 256, 512} : Size{19, 40, 24};
+  Card& card = driver(device).card;
+  const bool can_overlap = card.overlap_launches;
+  for (const char* name : {"linear gelu", "norm_linear wide", "gated block silu with dropout"}) {
+    card.overlap_launches = can_overlap;
+    const Tensors overlapped = run(find_op(name), {size, DType::bf16, device});
+    card.overlap_launches = false;
+    const Tensors in_turn = run(find_op(name), {size, DType::bf16, device});
+    for (size_t i = 0; i < in_turn.size(); ++i) CHECK_MESSAGE(same_bytes(overlapped[i], in_turn[i]), std::string(name));
+  }
+}
+
+TEST_ON(cuda, "fused kernels are right at the sizes of real models") {
+  CHECK(check_fused(device, 15, {"linear identity", "norm_linear wide"}, {{256, 784, 256}, {256, 256, 10}}) == 1);
+  CHECK(check_fused(device, 15, {"gated block gelu_tanh"}, {{256, 256, 512}, {96, 256, 512}, {200, 192, 344}}) == 1);
+  check_fused(device, 15, layers, {{4099, 64, 10}, {5000, 33, 100}, {64, 6000, 48}, {40'001, 24, 10}});
+  check_fused(device, 15, {"gated block silu", "plain block relu"}, {{2500, 136, 72}, {130, 1024, 520}});
+}
+
+TEST_ON(cuda, "blocks with many narrow rows take the whole-block kernel") {
+  CHECK(check_fused(device, 16, {"gated block gelu_tanh"}, {{33'001, 32, 64}}) == 1);
+  force_whole_block(device);
+  CHECK(check_fused(device, 16, blocks, {{4099, 64, 128}, {1500, 128, 256}, {2001, 48, 168}}) == 1);
+}
+
+TEST_ON_ALL_DEVICES("blocks are right under each choice of kernels") {
+  for (const char* choice : {"unfused", "first"}) {
+    choose_kernels(choice);
+    for (const char* name :
+         {"gated block silu with dropout", "plain block relu", "norm_linear wide", "cross_entropy"}) {
+      for (const DType type : {DType::f32, DType::bf16})
+        CHECK(check::check(find_op(name), {{9, 24, 17}, type, device}) == "");
+    }
+  }
+}
+
+TEST_ON(cpu, "the block op is its primitive ops put together") {
+  for (const Op& op : ops()) {
+    if (op.topic != Topic::block) continue;
+    choose_kernels("unfused");
+    const Tensors composed = run(op, {{9, 24, 17}});
+    choose_kernels("best");
+    const Tensors whole = run(op, {{9, 24, 17}});
+    for (size_t i = 0; i < whole.size(); ++i)
+      CHECK_MESSAGE(compare(whole[i], composed[i], {DType::f64, 24}) == "", op.name);
+  }
+}
+
+TEST_ON(cpu, "blocks and layers are right at the size of the default model") {
+  for (const DType type : {DType::f32, DType::bf16}) {
+    CHECK(check::check(find_op("gated block gelu_tanh"), {{96, 256, 512}, type, device}) == "");
+    CHECK(check::check(find_op("linear identity"), {{96, 784, 256}, type, device}) == "");
+    CHECK(check::check(find_op("gated block silu with dropout"), {{4099, 16, 24}, type, device}) == "");
+  }
+}

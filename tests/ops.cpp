@@ -1,0 +1,131 @@
+// Every op of the table: against finite differences, and on each device against the reference.
+#include "check/trial.hpp"
+#include "support.hpp"
+
+using namespace dl;
+using namespace dl::check;
+
+namespace {
+
+constexpr DType float_types[] = {DType::f64, DType::f32, DType::bf16, DType::f16, DType::e4m3, DType::e5m2};
+
+void check_in_all_types(Device device, std::initializer_list<Topic> topics, Size size, int offset = 0) {
+  for (const Op& op : ops()) {
+    if (std::find(topics.begin(), topics.end(), op.topic) == topics.end()) continue;
+    for (const DType type : float_types) {
+      const Trial trial{size, type, device, offset};
+      if (applies(op, trial)) CHECK(check::check(op, trial) == "");
+    }
+  }
+}
+
+void check_on_usual_sizes(Device device, std::initializer_list<Topic> topics) {
+  check_in_all_types(device, topics, {7, 13, 5});
+  check_in_all_types(device, topics, {8, 32, 16});
+  check_in_all_types(device, topics, {3, 16, 8}, 1);
+  check_in_all_types(device, topics, {0, 8, 8});
+}
+
+void check_named(Device device, std::initializer_list<const char*> names, std::initializer_list<Size> sizes) {
+  for (const char* name : names) {
+    for (const Size size : sizes) {
+      for (const DType type : {DType::f32, DType::bf16}) {
+        const Trial trial{size, type, device};
+        if (applies(find_op(name), trial)) CHECK(check::check(find_op(name), trial) == "");
+      }
+    }
+  }
+}
+
+}  // namespace
+
+TEST_ON(cpu, "every gradient matches finite differences") {
+  for (const Op& op : ops()) {
+    const Size size{3, 5, 4};
+    const std::vector<Input> described = op.inputs(size);
+    const Tensors all = make_inputs(op, {size});
+    const auto gets_gradient = [&](size_t i) { return described[i].role <= Role::weight; };
+
+    Tensors varied;
+    for (size_t i = 0; i < all.size(); ++i) {
+      if (gets_gradient(i)) varied.push_back(all[i]);
+    }
+    if (varied.empty() || !is_floating(op.function(all).dtype())) continue;
+    const auto function = [&](const Tensors& nudged) {
+      Tensors inputs = all;
+      for (size_t i = 0, next = 0; i < all.size(); ++i) inputs[i] = gets_gradient(i) ? nudged[next++] : all[i];
+      return op.function(inputs);
+    };
+    const GradcheckResult result = gradcheck(function, varied);
+    CHECK_MESSAGE(result.passed, op.name, ": ", result.message);
+  }
+}
+
+TEST_ON_ALL_DEVICES("arithmetic matches the reference") { check_on_usual_sizes(device, {Topic::arithmetic}); }
+TEST_ON_ALL_DEVICES("unary functions match the reference") { check_on_usual_sizes(device, {Topic::unary}); }
+TEST_ON_ALL_DEVICES("gates match the reference") { check_on_usual_sizes(device, {Topic::gate}); }
+TEST_ON_ALL_DEVICES("shape ops match the reference") { check_on_usual_sizes(device, {Topic::shape}); }
+TEST_ON_ALL_DEVICES("reductions match the reference") { check_on_usual_sizes(device, {Topic::reduction}); }
+TEST_ON_ALL_DEVICES("softmax and losses match the reference") {
+  check_on_usual_sizes(device, {Topic::softmax, Topic::loss});
+}
+TEST_ON_ALL_DEVICES("norms match the reference") { check_on_usual_sizes(device, {Topic::norm}); }
+TEST_ON_ALL_DEVICES("products match the reference") { check_on_usual_sizes(device, {Topic::product, Topic::linear}); }
+TEST_ON_ALL_DEVICES("blocks match the reference") { check_on_usual_sizes(device, {Topic::block}); }
+TEST_ON_ALL_DEVICES("updates and batches match the reference") {
+  check_on_usual_sizes(device, {Topic::update, Topic::data});
+}
+
+TEST_ON_ALL_DEVICES("elementwise ops are right over many blocks") {
+  check_named(device, {"multiply", "add by a row", "exp", "silu", "glu silu", "dropout", "transpose", "adamw"},
+              {{1, 1}, {2, 1025}, {67, 264}});
+  check_named(device, {"glu gelu_tanh"}, {{2, 1025}, {70'000, 3}, {0, 8}});
+}
+
+TEST_ON_ALL_DEVICES("ops along an axis are right on long rows and on many rows") {
+  const auto names = {"sum",
+                      "max",
+                      "mean of rows",
+                      "sum of columns",
+                      "max of columns",
+                      "argmax of rows",
+                      "softmax of rows",
+                      "log_softmax of rows",
+                      "smoothed cross_entropy",
+                      "mse",
+                      "rms_norm",
+                      "layer_norm",
+                      "sgd with clipping"};
+  check_named(device, names, {{1, 2 * 1024 + 8}, {3, 1031}, {5, 256}, {261, 10}});
+  if (device != Device::simulated) check_named(device, names, {{4099, 33}, {3, 50'257}, {300, 1024}, {9, 8192}});
+}
+
+TEST_ON_ALL_DEVICES("a view that starts one element in gives the bytes of an aligned copy") {
+  for (const char* name : {"add", "multiply by a number", "exp", "gelu", "glu gelu_tanh", "cast to bf16", "dropout"}) {
+    for (const DType type : {DType::f32, DType::bf16}) {
+      const Tensors aligned = run(find_op(name), {{1, 9}, type, device}),
+                    view = run(find_op(name), {{1, 9}, type, device, 1});
+      for (size_t i = 0; i < aligned.size(); ++i) CHECK_MESSAGE(same_bytes(aligned[i], view[i]), std::string(name));
+    }
+  }
+}
+
+TEST_CASE("the comparison fails on NaN, on a small error and on a wrong shape") {
+  const auto differs = [](double got, double want, DType type) {
+    return !compare(Tensor::from({1, got}, {2}, type), Tensor::from({1, want}, {2}, DType::f64), {type}).empty();
+  };
+  CHECK(differs(NAN, 1, DType::f32));
+  CHECK(differs(1, NAN, DType::f32));
+  CHECK(differs(NAN, NAN, DType::f32));
+  CHECK(differs(INFINITY, 1, DType::f32));
+  CHECK(differs(1, INFINITY, DType::f32));
+  CHECK(differs(1, 1 + 1e-14, DType::f64));
+  CHECK(differs(1, 1 + 2e-6, DType::f32));
+  CHECK(differs(1, 1 + 0x1p-7, DType::bf16));
+  CHECK(differs(1, 2, DType::i32));
+  CHECK_FALSE(differs(1, 1 + 0x1p-9, DType::bf16));
+  CHECK_FALSE(differs(INFINITY, 1e6, DType::f16));
+  CHECK(compare(ones({2, 3}), ones({3, 2}), {}) == "its shape is [2, 3], not [3, 2]");
+  CHECK(
+      compare(Tensor::from({1, 1, 7, 8}, {2, 2}), ones({2, 2}), {}).starts_with("at [1, 0] it is 7, and should be 1"));
+}
