@@ -58,9 +58,9 @@ endif
 # ---- Objects. Each kernel file is compiled twice: by nvcc for a card, and as plain C++ for the simulated device.
 
 objects = $(patsubst %,$(BUILD)/%.o,$(basename $(wildcard $(1))))
-KERNELS := $(wildcard kernels/*.cu kernels/mine/*.cu)
+KERNELS := $(wildcard kernels/day*.cu kernels/mine/*.cu)
 LIBRARY := $(call objects,$(foreach part,device cpu tensor backend autograd nn data simulator,src/$(part)/*.cpp)) \
-  $(KERNELS:%.cu=$(BUILD)/%.simulated.o) $(if $(filter 1,$(CUDA)),$(KERNELS:%.cu=$(BUILD)/%.cuda.o))
+  $(KERNELS:%.cu=$(BUILD)/%.simulated.o) $(if $(filter 1,$(CUDA)),$(patsubst %.cu,$(BUILD)/%.cuda.o,$(KERNELS) kernels/runtime.cu))
 LIBRARY := $(filter-out %/product_$(if $(filter 1,$(DNNL)),plain,dnnl).o,$(LIBRARY))
 APP     := $(call objects,src/app/*.cpp)
 CHECK   := $(call objects,src/check/*.cpp)

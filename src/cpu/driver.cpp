@@ -10,16 +10,13 @@ class CpuDriver : public Driver {
  public:
   CpuDriver() {
     card = {.name = "CPU", .native_bf16 = library_has_bf16()};
-    faults = &faults_;
+    set_up_records();
   }
 
   void* allocate(size_t bytes) override { return std::aligned_alloc(64, bytes); }
   void release(void* data) override { std::free(data); }
   void fill(void* data, int byte, size_t bytes) override { std::memset(data, byte, bytes); }
   void transfer(void* to, const void* from, size_t bytes) override { std::memmove(to, from, bytes); }
-
- private:
-  Faults faults_{};
 };
 
 Driver& start() {

@@ -1,6 +1,9 @@
 #include "device/device.hpp"
 
+#include <algorithm>
 #include <chrono>
+
+#include "math/loss.hpp"
 
 namespace dl {
 namespace {
@@ -29,6 +32,26 @@ std::function<double()> Driver::time(const std::function<void()>& work) {
   work();
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   return [elapsed] { return elapsed.count(); };
+}
+
+// An outgrown workspace is kept, since a captured graph may point into it. Doubling keeps them few.
+void* Driver::workspace(size_t bytes) {
+  if (bytes <= workspace_size_) return workspace_;
+  const size_t size = std::max({bytes, 2 * workspace_size_, size_t{1} << 20});
+  void* larger = allocate(size);
+  if (larger == nullptr) fail("out of memory on ", card.name, " for a workspace; try a smaller batch or model");
+  workspace_size_ = size;
+  workspace_held_ += size;
+  return workspace_ = larger;
+}
+
+void Driver::set_up_records() {
+  constexpr size_t bytes = 256;
+  auto* records = static_cast<char*>(allocate(bytes));
+  if (records == nullptr) fail(card.name, " has no free memory");
+  fill(records, 0, bytes);
+  faults = reinterpret_cast<Faults*>(records);
+  tickets = reinterpret_cast<unsigned*>(records + bytes / 2);
 }
 
 DriverEntry::DriverEntry(Device device, Driver& (*start)()) { starters[static_cast<int>(device)] = start; }

@@ -30,6 +30,9 @@ struct Card {
   bool overlap_launches = false;  // whether a kernel may start before the one ahead of it ends
 };
 
+// At which ends a kernel may run beside its neighbours; see day 13.
+enum class Overlap { none, start, both_ends };
+
 struct Faults;
 
 class Driver {
@@ -50,9 +53,20 @@ class Driver {
   // Starts `work`. The result waits for it, and returns the seconds that it took on the device.
   virtual std::function<double()> time(const std::function<void()>& work);
 
+  // Memory for a launcher's own use. The next call may return the same bytes.
+  void* workspace(size_t bytes);
+  size_t workspace_bytes() const { return workspace_held_; }
+
   Card card;
-  Faults* faults = nullptr;    // on the device
-  size_t workspace_bytes = 0;  // memory that the kernels hold for themselves
+  Faults* faults = nullptr;     // on the device
+  unsigned* tickets = nullptr;  // on the device: a counter for blocks to take turns by, 0 between kernels
+
+ protected:
+  void set_up_records();  // for the constructor of a driver
+
+ private:
+  void* workspace_ = nullptr;
+  size_t workspace_size_ = 0, workspace_held_ = 0;
 };
 
 // Starts the device on first use, or throws an InputError that says why it cannot.

@@ -15,11 +15,7 @@ struct Odds {
 template <typename C>
 HOST_DEVICE Odds<C> odds(C x) {
   const C e = std::exp(-std::fabs(x));
-#ifdef __CUDA_ARCH__  // between 1 and 2, the GPU's quick division is good to the last place
-  const C larger = sizeof(C) == 4 ? C(__fdividef(1, float(1 + e))) : 1 / (1 + e);
-#else
-  const C larger = 1 / (1 + e);
-#endif
+  const C larger = quick_divide(C(1), 1 + e);
   const C smaller = e * larger;
   return {x >= 0 ? larger : smaller, x >= 0 ? smaller : larger};
 }

@@ -94,6 +94,15 @@ using Fp8E5M2 = SmallFloat<5, 2>;
 template <typename T>
 using Compute = std::conditional_t<std::is_same_v<T, double> || std::is_integral_v<T>, double, float>;
 
+// a / b. In float a GPU may be two units off in the last place, and takes a quarter of the time.
+template <typename C>
+HOST_DEVICE C quick_divide(C a, C b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<C, float>) return __fdividef(a, b);
+#endif
+  return a / b;
+}
+
 // Rounding a double to a float and then to a small float could round twice the same way. Setting the float's last bit
 // whenever it is inexact keeps the second rounding honest.
 HOST_DEVICE float round_to_odd(double value) {

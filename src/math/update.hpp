@@ -82,7 +82,7 @@ HOST_DEVICE C adamw_update(const UpdatePlan<C>& plan, C decay, C weight, C gradi
   gradient *= plan.gradient_factor;
   mean = plan.beta1 * mean + plan.rest1 * gradient;
   square = plan.beta2 * square + plan.rest2 * gradient * gradient;
-  const C direction = mean * plan.correction1 / (std::sqrt(square * plan.correction2) + plan.eps);
+  const C direction = quick_divide(mean * plan.correction1, std::sqrt(square * plan.correction2) + plan.eps);
   return weight - plan.lr * (direction + decay * weight);
 }
 

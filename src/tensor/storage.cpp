@@ -98,7 +98,7 @@ Storage::~Storage() {
 }
 
 MemoryUse memory_use(Device device) {
-  const size_t workspace = driver(device).workspace_bytes;
+  const size_t workspace = driver(device).workspace_bytes();
   const std::lock_guard lock(allocator(device).mutex);
   const MemoryUse use = allocator(device).use;
   return {use.live + workspace, use.peak + workspace, use.cached};

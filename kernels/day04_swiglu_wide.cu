@@ -1,0 +1,215 @@
+// Day 4: SwiGLU, 16-bit types, and wide loads. Read wide.cuh beside it.
+//
+// Formula. SwiGLU is day 3's gate with f = SiLU from day 2: y = f(gate) * up, dgate = dy up f'(gate), dup = dy f(gate).
+//
+// Cost. These kernels take as long as their bytes do, so the next gain is fewer bytes. Two 16-bit types halve them:
+//
+//            sign  exponent  fraction    largest   digits
+//   f32       1       8        23        3e38      7
+//   bf16      1       8         7        3e38      2      the top half of an f32
+//   f16       1       5        10        65504     3      small gradients vanish unless they are scaled up
+//
+// They are only for storing: a kernel converts to float, computes, and rounds once at the end.
+#include "wide.cuh"
+
+namespace dl::gpu {
+namespace {
+
+// ---- Version 1: day 3's kernel on bf16.
+//
+// It moves half the bytes, and does not take half the time. A load takes some 600 clock ticks to come back, so to keep
+// memory busy, each multiprocessor must have about 16 KB on the way at every moment. It holds at most 2048 threads,
+// and these ask for 4 bytes each.
+
+__global__ void swiglu(const BFloat16* gate, const BFloat16* up, BFloat16* y, int64_t count) {
+  const int64_t i = thread_number();
+  if (i < count) y[i] = BFloat16(gate_value(Silu{}, float(gate[i]), float(up[i])));
+}
+
+bool launch_swiglu(const GluForwardJob& job) {
+  if (!job.activation.is<Silu>() || job.y.type != DType::bf16 || job.rows != 1) return false;
+  launch(swiglu, blocks_for(job.cols), block_size, job.gate.as<BFloat16>(), job.up.as<BFloat16>(), job.y.as<BFloat16>(),
+         job.cols);
+  return true;
+}
+
+// ---- Version 2: 16 bytes a thread.
+//
+//   thread     0         1         2
+//   elements   0 .. 7    8 .. 15   16 .. 23      a warp reads 512 bytes in a row with one instruction
+//
+// Eight times the bytes are on the way, and the work of finding an address is shared by eight elements.
+
+template <typename T, int N = pack_size<T>>
+__global__ void glu_forward(GluForwardJob job) {
+  const PackPlace<N> place(job.cols);
+  if (place.row >= job.rows) return;
+  const int64_t at = place.row * job.stride + place.col;
+  const auto gate = load_pack<N>(job.gate.as<T>() + at, place.left), up = load_pack<N>(job.up.as<T>() + at, place.left);
+  Pack<float, N> y;
+  with_activation(job.activation, [&](auto f) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) y[i] = gate_value(f, gate[i], up[i]);
+  });
+  store_pack(job.y.as<T>() + place.row * job.cols + place.col, y, place.left);
+}
+
+template <typename T, int N = pack_size<T>>
+__global__ void glu_backward(GluBackwardJob job) {
+  const PackPlace<N> place(job.cols);
+  if (place.row >= job.rows) return;
+  const int64_t at = place.row * job.stride + place.col;
+  const auto gate = load_pack<N>(job.gate.as<T>() + at, place.left), up = load_pack<N>(job.up.as<T>() + at, place.left);
+  const auto dy = load_pack<N>(job.dy.as<T>() + place.row * job.cols + place.col, place.left);
+  Pack<float, N> dgate, dup;
+  with_activation(job.activation, [&](auto f) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const GateGradients<float> d = gate_gradients(f, gate[i], up[i], dy[i]);
+      dgate[i] = d.gate;
+      dup[i] = d.up;
+    }
+  });
+  store_pack(job.dgate.as<T>() + at, dgate, place.left);
+  store_pack(job.dup.as<T>() + at, dup, place.left);
+}
+
+bool launch_glu_forward(const GluForwardJob& job) {
+  return with_common_type(job.y.type, [&]<typename T>(T) {
+    launch(glu_forward<T>, PackPlace<pack_size<T>>::grid(job.rows, job.cols), block_size, job);
+  });
+}
+
+bool launch_glu_backward(const GluBackwardJob& job) {
+  return with_common_type(job.dy.type, [&]<typename T>(T) {
+    launch(glu_backward<T>, PackPlace<pack_size<T>>::grid(job.rows, job.cols), block_size, job);
+  });
+}
+
+// The same change for day 2.
+
+struct CalledFunction {
+  math::UnaryFunction function;
+  __device__ float value(float x) const { return call(function, x, false); }
+  __device__ float derivative(float x) const { return call(function, x, true); }
+  NOT_INLINED __device__ static float call(math::UnaryFunction function, float x, bool derivative) {
+    float result = 0;
+    function.visit([&](auto f) { result = derivative ? f.derivative(x) : f.value(x); });
+    return result;
+  }
+};
+
+template <typename T, typename Job, int N = pack_size<T>>
+__global__ void map(Job job) {
+  const int64_t at = thread_number() * N, left = job.count - at;
+  if (left <= 0) return;
+  auto x = load_pack<N>(job.x.template as<T>() + at, left);
+  const auto dy = job.dy ? load_pack<N>(job.dy.template as<T>() + at, left) : x;
+  const auto apply = [&](auto f) {
+    if (job.dy) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) x[i] = dy[i] * f.derivative(x[i]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < N; ++i) x[i] = f.value(x[i]);
+    }
+  };
+  if constexpr (std::is_same_v<Job, ActivationJob>) {
+    with_activation(job.function, apply);
+  } else {
+    apply(CalledFunction{job.function});
+  }
+  store_pack(job.out.template as<T>() + at, x, left);
+}
+
+template <typename Job>
+bool launch_map(const Job& job) {
+  return with_common_type(job.x.type, [&]<typename T>(T) {
+    launch(map<T, Job>, PackPlace<pack_size<T>>::grid(1, job.count), block_size, job);
+  });
+}
+
+// And for day 1, where along the last axis each operand either runs on (stride 1) or stands still (stride 0).
+
+HOST_DEVICE int64_t last_size(const Extents& extents) { return extents.sizes[extents.rank - 1]; }
+HOST_DEVICE int64_t last_stride(const Strided& operand, const Extents& extents) {
+  return operand.strides[extents.rank - 1];
+}
+
+bool packs_well(const Strided& operand, const Extents& extents) {
+  return last_size(extents) >= 4 && last_stride(operand, extents) <= (operand.buffer ? 1 : 0);
+}
+
+template <typename T, int N>
+__device__ Pack<float, N> load_operand(const Strided& operand, const Extents& extents, int64_t i, int64_t left) {
+  const T* from = operand.buffer.as<T>() + operand.offset(extents, i);
+  if (last_stride(operand, extents) == 1) return load_pack<N>(from, left);
+  const float value = operand.buffer ? float(*from) : static_cast<float>(operand.constant);
+  Pack<float, N> values;
+  for (int j = 0; j < N; ++j) values[j] = value;
+  return values;
+}
+
+template <typename T, int N = pack_size<T>>
+__global__ void binary(BinaryJob job) {
+  const PackPlace<N> place(last_size(job.extents));
+  const int64_t at = place.row * last_size(job.extents) + place.col;
+  if (at >= job.extents.count) return;
+  auto a = load_operand<T, N>(job.a, job.extents, at, place.left);
+  const auto b = load_operand<T, N>(job.b, job.extents, at, place.left);
+  const auto dy = job.dy ? load_pack<N>(job.dy.as<T>() + at, place.left) : a;
+  job.function.visit([&]<typename F>(F f) {
+    if constexpr (!std::is_same_v<F, math::Power>) {  // too long to copy N times
+#pragma unroll
+      for (int i = 0; i < N; ++i) a[i] = math::evaluate(f, job.want, a[i], b[i], dy[i]);
+    }
+  });
+  if (job.out.type == DType::u8) return store_pack(job.out.as<uint8_t>() + at, a, place.left);
+  store_pack(job.out.as<T>() + at, a, place.left);
+}
+
+bool launch_binary(const BinaryJob& job) {
+  if (job.function.is<math::Power>() || !packs_well(job.a, job.extents) || !packs_well(job.b, job.extents))
+    return false;
+  if (job.a.buffer && job.b.buffer && job.a.buffer.type != job.b.buffer.type) return false;
+  const int64_t cols = last_size(job.extents);
+  return with_common_type(job.type(), [&]<typename T>(T) {
+    launch(binary<T>, PackPlace<pack_size<T>>::grid(job.extents.count / cols, cols), block_size, job);
+  });
+}
+
+template <typename From, typename To, int N = pack_size<To>>
+__global__ void copy(CopyJob job) {
+  const PackPlace<N> place(last_size(job.extents));
+  const int64_t at = place.row * last_size(job.extents) + place.col;
+  if (at >= job.extents.count) return;
+  store_pack(job.to.buffer.as<To>() + job.to.offset(job.extents, at),
+             load_operand<From, N>(job.from, job.extents, at, place.left), place.left);
+}
+
+bool launch_copy(const CopyJob& job) {
+  if (job.mask.buffer || !packs_well(job.from, job.extents) || last_stride(job.to, job.extents) != 1) return false;
+  if (!job.from.buffer && job.to.buffer.type != DType::f32) return false;  // through a float, it would round twice
+  const int64_t cols = last_size(job.extents);
+  bool taken = false;
+  with_common_type(job.from.buffer.type, [&]<typename From>(From) {
+    taken = with_common_type(job.to.buffer.type, [&]<typename To>(To) {
+      launch(copy<From, To>, PackPlace<pack_size<To>>::grid(job.extents.count / cols, cols), block_size, job);
+    });
+  });
+  return taken;
+}
+
+const Day day(4, "SwiGLU, 16-bit types, wide loads",
+              {{"narrow", "bf16, an element a thread", {launch_swiglu}},
+               {"wide",
+                "16 bytes a thread",
+                {launch_glu_forward, launch_glu_backward, launch_map<ActivationJob>, launch_map<UnaryJob>,
+                 launch_binary, launch_copy}}});
+
+// Exercises.
+// 1. Copy glu_forward with N = 2 and N = 4. How much of the gain does each bring?
+// 2. Use store_aligned() in place of store_pack(). Which of ./lesson's shapes breaks it, and why?
+
+}  // namespace
+}  // namespace dl::gpu

@@ -1,0 +1,155 @@
+// Day 6: softmax and cross-entropy.
+//
+// A classifier gives each class a score, its *logit*. Softmax turns a row of logits into probabilities, and
+// cross-entropy is the loss that says how little of that went to the right class, the *label*.
+//
+// Formula. p_i = exp(x_i) / sum_j exp(x_j). exp(89) is already too large for a float, but taking the same m off every
+// x_i changes no p_i, so take off the largest: log p_i = (x_i - m) - log sum_j exp(x_j - m).
+//
+// Differentiating that gives d log p_i / dx_k = [i = k] - p_k, and everything else follows from it:
+//
+//   log-softmax     dx_k = dy_k - p_k sum_i dy_i
+//   softmax         dx_k = p_k (dy_k - sum_i dy_i p_i)                      since dp_i = p_i d log p_i
+//   cross-entropy   loss = -sum_i t_i log p_i,  dx_k = p_k - t_k            where t is 1 at the label, and sums to 1
+//
+// The last is so cheap that forward writes it straight away, divided by the number of rows since the loss is their
+// mean.
+//
+// Cost. One read and one write. A row is passed over three times, but after the first it comes from the *cache*, a copy
+// of recently used memory that each multiprocessor keeps (L1), backed by a larger one for the whole card (L2).
+#include "reduce.cuh"
+
+namespace dl::gpu {
+namespace {
+
+// ---- Version 1: a thread for each row. Neighbouring threads read a whole row apart, so nothing is coalesced.
+
+__global__ void softmax_by_thread(const float* logits, float* out, int64_t rows, int64_t cols) {
+  const int64_t row = thread_number();
+  if (row >= rows) return;
+  const float* x = logits + row * cols;
+  float largest = -INFINITY, total = 0;
+  for (int64_t i = 0; i < cols; ++i) largest = fmaxf(largest, x[i]);
+  for (int64_t i = 0; i < cols; ++i) total += expf(x[i] - largest);
+  for (int64_t i = 0; i < cols; ++i) out[row * cols + i] = expf(x[i] - largest) / total;
+}
+
+bool launch_by_thread(const SoftmaxJob& job) {
+  if (job.log || job.dy || job.x.type != DType::f32) return false;
+  launch(softmax_by_thread, blocks_for(job.rows), block_size, job.x.as<float>(), job.out.as<float>(), job.rows,
+         job.cols);
+  return true;
+}
+
+// ---- Version 2: a team for each row, as large as the row deserves. Each loop becomes a share of it and a team_sum().
+
+template <typename T>
+struct TeamRow {
+  using C = Compute<T>;
+  const T* x;
+  int64_t cols;  // 0 for a team past the last row, which still has to take part
+  int team;
+  Largest<C> largest;
+  C total = 0;
+
+  __device__ TeamRow(const T* x, int64_t cols, int team) : x(x), cols(cols), team(team) {
+    each([&](int64_t i) { largest = largest + Largest<C>::of(C(x[i]), i); });
+    largest = team_sum(largest, team);
+    total = sum([&](int64_t i) { return std::exp(shifted(i)); });
+  }
+
+  template <typename Body>
+  __device__ void each(Body body) const {
+#pragma unroll 4
+    for (int64_t i = threadIdx.x & (team - 1); i < cols; i += team) body(i);
+  }
+  template <typename Term>
+  __device__ C sum(Term term) const {
+    C share = 0;
+    each([&](int64_t i) { share += term(i); });
+    return team_sum(share, team);
+  }
+
+  __device__ C shifted(int64_t i) const { return C(x[i]) - largest.value; }
+  __device__ C probability(int64_t i) const { return quick_divide(std::exp(shifted(i)), total); }
+};
+
+template <typename T>
+__global__ void softmax(SoftmaxJob job, int team) {
+  using C = Compute<T>;
+  const int64_t number = thread_number() / team, at = number * job.cols;
+  const TeamRow<T> row(job.x.as<T>() + at, number < job.rows ? job.cols : 0, team);
+  T* out = job.out.as<T>() + at;
+  if (!job.dy) {
+    const C log_total = std::log(row.total);
+    return row.each([&](int64_t i) { out[i] = T(job.log ? row.shifted(i) - log_total : row.probability(i)); });
+  }
+  const T* dy = job.dy.as<T>() + at;
+  const C pull = row.sum([&](int64_t i) { return C(dy[i]) * (job.log ? 1 : row.probability(i)); });
+  row.each([&](int64_t i) {
+    const C p = row.probability(i);
+    out[i] = T(job.log ? C(dy[i]) - p * pull : p * (C(dy[i]) - pull));
+  });
+}
+
+// This thread's share of one row's loss.
+template <typename T>
+__device__ LossSums cross_entropy_row(const CrossEntropyJob& job, int64_t number, int team) {
+  using C = Compute<T>;
+  const bool exists = number < job.rows;
+  const int32_t label = exists ? job.labels[number] : 0;
+  const TeamRow<T> row(job.logits.as<T>() + number * job.classes, exists ? job.classes : 0, team);
+  const C log_total = std::log(row.total), per_row = 1 / C(job.rows);
+  C loss = 0;
+  row.each([&](int64_t i) {
+    const C wanted = wanted_probability(i == label, C(job.smoothing), job.classes);
+    loss -= fade(row.shifted(i) - log_total, wanted);
+    if (job.slope) job.slope.as<T>()[number * job.classes + i] = T((row.probability(i) - wanted) * per_row);
+  });
+  if (label < 0 || label >= job.classes) return {.loss = NAN, .bad_row = number};
+  const bool is_first = (threadIdx.x & (team - 1)) == 0;
+  return {.loss = loss, .correct = is_first && row.largest.index == label ? 1.0 : 0.0};
+}
+
+template <typename T>
+__global__ void __launch_bounds__(1024) cross_entropy(CrossEntropyJob job, int team, GridSum<LossSums> grid_sum) {
+  const int teams = blockDim.x / team;
+  wait_for_previous_kernel();
+  LossSums sums;
+  for (int64_t first = int64_t{blockIdx.x} * teams; first < job.rows; first += int64_t{gridDim.x} * teams) {
+    sums = sums + cross_entropy_row<T>(job, first + threadIdx.x / team, team);
+  }
+  if (!grid_sum.add_up(sums)) return;
+  note_bad_label(sums, job.labels, job.classes, job.outputs.faults);
+  finish_loss<Compute<T>>(sums, job.rows, job.outputs);
+}
+
+bool launch_softmax(const SoftmaxJob& job) {
+  const int team = team_for(job.cols / 8, block_size);
+  with_floating_type(job.x.type,
+                     [&]<typename T>(T) { launch(softmax<T>, blocks_for(job.rows * team), block_size, job, team); });
+  return true;
+}
+
+// A small batch is quickest in a single block, which has no other to meet. __launch_bounds__ above tells the compiler
+// to leave enough registers for a block that large.
+bool launch_cross_entropy(const CrossEntropyJob& job) {
+  const int team = team_for(divide_up(job.classes, 4), block_size);
+  const int threads = job.rows * team <= 1024 ? max(32, team_for(job.rows * team, 1024)) : block_size;
+  const dim3 grid(min(divide_up(job.rows * team, threads), int64_t{8} * card().multiprocessors));
+  with_floating_type(job.logits.type, [&]<typename T>(T) {
+    launch(cross_entropy<T>, grid, Block(threads).overlapping(), job, team, GridSum<LossSums>(grid));
+  });
+  return true;
+}
+
+const Day day(6, "softmax and cross-entropy",
+              {{"thread", "a thread for each row", {launch_by_thread}},
+               {"team", "a team for each row, with coalesced reads", {launch_softmax, launch_cross_entropy}}});
+
+// Exercises.
+// 1. Version 1 needs only two passes: when a larger x turns up, multiply the total so far by exp(old - new). Try it.
+// 2. Give version 1 a warp for each row, with warp_sum().
+
+}  // namespace
+}  // namespace dl::gpu

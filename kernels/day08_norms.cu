@@ -1,0 +1,225 @@
+// Day 8: RMSNorm and LayerNorm.
+//
+// A norm brings each row to a standard size before a layer reads it, so that the size can drift without harm.
+//
+// Formula. For a row of n numbers, r = 1 / sqrt(mean(x^2) + eps), u = r x, and y = u * gain. LayerNorm first takes the
+// row's mean off x, and adds a bias at the end.
+//
+// Write g = dy * gain for the gradient by u. Each x_k moves its own u_k, and also r, which moves them all:
+//
+//   dr / dx_k = -r^3 x_k / n
+//   dx_k      = r g_k + sum_i g_i x_i dr / dx_k  =  r (g_k - u_k mean(g u))
+//
+// LayerNorm's mean takes off mean(g) as well. Every row uses the same gain, so dgain = the sum over rows of dy * u.
+// math/norm.hpp has these formulas.
+//
+// Cost. Forward, a read and a write. Backward, two reads and a write; its difficulty is that it sums both along the
+// rows and down the columns.
+#include "reduce.cuh"
+#include "wide.cuh"
+
+namespace dl::gpu {
+namespace {
+
+// ---- Version 1: a thread for each row, and then for the gain a thread for each column.
+
+template <typename C>
+__device__ RowNorm<C> measure_alone(Buffer x, NormShape shape) {
+  C sum = 0, squares = 0;
+  for (int64_t i = 0; shape.centered && i < shape.cols; ++i) sum += x.load<C>(i);
+  const C mean = sum / C(shape.cols);
+  for (int64_t i = 0; i < shape.cols; ++i) squares += math::Square{}.value(x.load<C>(i) - mean);
+  return {mean, inverse_rms_of(squares, shape.cols, C(shape.eps))};
+}
+
+template <typename C>
+__global__ void forward_by_thread(NormForwardJob job) {
+  if (thread_number() >= job.shape.rows) return;
+  const int64_t at = thread_number() * job.shape.cols;
+  const RowNorm<C> norm = measure_alone<C>(job.x + at, job.shape);
+  for (int64_t i = 0; i < job.shape.cols; ++i) {
+    const C bias = job.bias ? job.bias.load<C>(i) : 0;
+    job.y.store(at + i, norm.normed(job.x.load<C>(at + i)) * job.gain.load<C>(i) + bias);
+  }
+}
+
+template <typename C>
+__global__ void backward_by_thread(NormBackwardJob job, RowNorm<C>* norms) {
+  if (thread_number() >= job.shape.rows) return;
+  const int64_t cols = job.shape.cols, at = thread_number() * cols;
+  const RowNorm<C> norm = norms[thread_number()] = measure_alone<C>(job.x + at, job.shape);
+  const auto u = [&](int64_t i) { return norm.normed(job.x.load<C>(at + i)); };
+  const auto g = [&](int64_t i) { return job.dy.load<C>(at + i) * job.gain.load<C>(i); };
+  C along = 0, level = 0;
+  for (int64_t i = 0; i < cols; ++i) {
+    along += g(i) * u(i) / C(cols);
+    if (job.shape.centered) level += g(i) / C(cols);
+  }
+  for (int64_t i = 0; i < cols; ++i) {
+    job.dx.store(at + i, norm.gradient(u(i), g(i), along, level) + (job.addend ? job.addend.load<C>(at + i) : 0));
+  }
+}
+
+template <typename C>
+__global__ void gain_by_thread(NormBackwardJob job, const RowNorm<C>* norms) {
+  const int64_t col = thread_number(), cols = job.shape.cols;
+  if (col >= cols) return;
+  C sum = 0;
+  for (int64_t row = 0; row < job.shape.rows; ++row) {
+    sum += job.dy.load<C>(row * cols + col) * norms[row].normed(job.x.load<C>(row * cols + col));
+  }
+  job.dgain.as<C>()[col] = sum;
+}
+
+bool launch_forward_by_thread(const NormForwardJob& job) {
+  with_compute_type(job.x.type,
+                    [&]<typename C>(C) { launch(forward_by_thread<C>, blocks_for(job.shape.rows), block_size, job); });
+  return true;
+}
+
+bool launch_backward_by_thread(const NormBackwardJob& job) {
+  with_compute_type(job.x.type, [&]<typename C>(C) {
+    auto* norms = workspace<RowNorm<C>>(job.shape.rows);
+    launch(backward_by_thread<C>, blocks_for(job.shape.rows), block_size, job, norms);
+    launch(gain_by_thread<C>, blocks_for(job.shape.cols), block_size, job, norms);
+  });
+  return true;
+}
+
+// ---- Version 2: a team for each row, with wide loads, and the gain's gradient in the same pass.
+//
+// A team goes through many rows, and each of its threads always has the same columns. So it can keep running sums for
+// those in shared memory with no barrier. At the end each block writes one row of sums, and day 5 adds up those rows.
+
+template <typename T, int N = pack_size<T>>
+struct TeamRow {
+  using C = Compute<T>;
+  int64_t at, cols;  // no columns for a team past the last row
+  int team;
+
+  __device__ TeamRow(NormShape shape, int64_t row, int team)
+      : at(row * shape.cols), cols(row < shape.rows ? shape.cols : 0), team(team) {}
+
+  template <typename Body>
+  __device__ void each_pack(Body body) const {
+    for (int64_t col = (threadIdx.x & (team - 1)) * N; col < cols; col += team * N) body(col);
+  }
+  __device__ Pack<C, N> of_row(Buffer buffer, int64_t col) const { return of_vector(buffer + at, col); }
+  __device__ Pack<C, N> of_vector(Buffer buffer, int64_t col) const {
+    return buffer ? load_pack<N>(buffer.as<T>() + col, cols - col) : Pack<C, N>{};
+  }
+
+  // The row's sum of term(x).
+  template <typename Term>
+  __device__ C sum(Buffer x, Term term) const {
+    C share = 0;
+    each_pack([&](int64_t col) {
+      const Pack<C, N> values = of_row(x, col);
+      for (int i = 0; i < N; ++i) share += col + i < cols ? term(values[i]) : 0;
+    });
+    return team_sum(share, team);
+  }
+
+  __device__ RowNorm<C> measure(Buffer x, NormShape shape) const {
+    const C mean = shape.centered ? sum(x, [](C value) { return value; }) / C(shape.cols) : 0;
+    const C squares = sum(x, [=](C value) { return (value - mean) * (value - mean); });
+    return {mean, inverse_rms_of(squares, shape.cols, C(shape.eps))};
+  }
+};
+
+template <typename T, int N = pack_size<T>>
+__global__ void forward(NormForwardJob job, int team) {
+  const TeamRow<T> row(job.shape, thread_number() / team, team);
+  const auto norm = row.measure(job.x, job.shape);
+  row.each_pack([&](int64_t col) {
+    auto x = row.of_row(job.x, col);
+    const auto gain = row.of_vector(job.gain, col), bias = row.of_vector(job.bias, col);
+    for (int i = 0; i < N; ++i) x[i] = norm.normed(x[i]) * gain[i] + bias[i];
+    store_pack(job.y.as<T>() + row.at + col, x, row.cols - col);
+  });
+}
+
+template <typename T, int N = pack_size<T>>
+__device__ void backward_row(const NormBackwardJob& job, const TeamRow<T>& row, Compute<T>* gain_sums) {
+  using C = Compute<T>;
+  const RowNorm<C> norm = row.measure(job.x, job.shape);
+  C along = 0, level = 0;
+  row.each_pack([&](int64_t col) {
+    const auto x = row.of_row(job.x, col), dy = row.of_row(job.dy, col), gain = row.of_vector(job.gain, col);
+    for (int i = 0; i < N; ++i) {
+      along += dy[i] * gain[i] * norm.normed(x[i]);
+      level += dy[i] * gain[i];
+    }
+  });
+  along = team_sum(along, row.team) / C(job.shape.cols);
+  level = job.shape.centered ? team_sum(level, row.team) / C(job.shape.cols) : 0;
+  row.each_pack([&](int64_t col) {
+    const auto x = row.of_row(job.x, col), dy = row.of_row(job.dy, col), gain = row.of_vector(job.gain, col);
+    auto dx = job.addend ? row.of_row(job.addend, col) : Pack<C, N>{};
+    auto sums = load_aligned<N>(gain_sums + col);
+    for (int i = 0; i < N; ++i) {
+      dx[i] += norm.gradient(norm.normed(x[i]), dy[i] * gain[i], along, level);
+      sums[i] += dy[i] * norm.normed(x[i]);
+    }
+    store_aligned(gain_sums + col, sums);
+    store_pack(job.dx.as<T>() + row.at + col, dx, row.cols - col);
+  });
+}
+
+template <typename T>
+__global__ void backward(NormBackwardJob job, int team, Compute<T>* block_sums) {
+  using C = Compute<T>;
+  const int64_t cols = job.shape.cols, padded = round_up(cols, 8);
+  const int teams = blockDim.x / team, own = threadIdx.x / team;
+  C* sums = shared_memory<C>();  // [teams, padded]
+  for (int64_t i = threadIdx.x; i < teams * padded; i += blockDim.x) sums[i] = 0;
+  __syncthreads();
+  for (int64_t first = int64_t{blockIdx.x} * teams; first < job.shape.rows; first += int64_t{gridDim.x} * teams) {
+    backward_row(job, TeamRow<T>(job.shape, first + own, team), sums + own * padded);
+  }
+  __syncthreads();
+  for (int64_t col = threadIdx.x; col < cols; col += blockDim.x) {
+    C sum = 0;
+    for (int t = 0; t < teams; ++t) sum += sums[t * padded + col];
+    block_sums[blockIdx.x * cols + col] = sum;
+  }
+}
+
+template <typename Body>
+bool with_wide_type(DType type, Body body) {
+  if (type == DType::f64) body(double{});
+  return type == DType::f64 || with_common_type(type, body);
+}
+
+bool launch_forward(const NormForwardJob& job) {
+  return with_wide_type(job.x.type, [&]<typename T>(T) {
+    const int team = team_for(job.shape.cols / pack_size<T> / 2, block_size);
+    launch(forward<T>, blocks_for(job.shape.rows * team), block_size, job, team);
+  });
+}
+
+bool launch_backward(const NormBackwardJob& job) {
+  const int64_t cols = job.shape.cols, sum_bytes = size_of(job.dgain.type);
+  const int team = team_for(cols * size_of(job.x.type) / 16, block_size);
+  const int64_t shared_bytes = block_size / team * round_up(cols, 8) * sum_bytes;
+  if (shared_bytes > card().shared_bytes - 1024) return false;
+  const int64_t blocks = min(divide_up(job.shape.rows * team, block_size), int64_t{4} * card().multiprocessors);
+  return with_wide_type(job.x.type, [&]<typename T>(T) {
+    // Day 5 takes the start of the workspace, for at most a sixteenth as many numbers.
+    const int64_t count = round_up(blocks * cols, 4);
+    Compute<T>* block_sums = workspace<Compute<T>>(2 * count) + count;
+    launch(backward<T>, dim3(blocks), Block(block_size, shared_bytes), job, team, block_sums);
+    delegate(ReduceJob{Reduction::sum, 1, blocks, cols, 1, {block_sums, job.dgain.type}, job.dgain});
+  });
+}
+
+const Day day(8, "RMSNorm and LayerNorm",
+              {{"thread", "a thread for each row", {launch_forward_by_thread, launch_backward_by_thread}},
+               {"team", "a team for each row, wide loads, one pass over memory", {launch_forward, launch_backward}}});
+
+// Exercises.
+// 1. Drop the `along` term from a copy of version 1. The gradient still looks plausible; does ./lesson 8 agree?
+// 2. mean(x^2) - mean(x)^2 would give LayerNorm's variance in one pass. Work it out in f32 for 10000 and 10001.
+
+}  // namespace
+}  // namespace dl::gpu

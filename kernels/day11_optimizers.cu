@@ -1,0 +1,157 @@
+// Day 11: AdamW and SGD in one launch.
+//
+// Formula. With g the gradient of a weight w, at step t:
+//
+//   SGD     v = momentum v + g + decay w                    w -= lr v
+//   AdamW   m = b1 m + (1 - b1) g                           a running mean of g
+//           s = b2 s + (1 - b2) g^2                         and of its square
+//           w -= lr (M / (sqrt(S) + eps) + decay w)         M = m / (1 - b1^t) and S = s / (1 - b2^t) undo their start
+//           at 0
+//
+// A step of 0.001 is lost on a bf16 weight of 1. So the *master* weights are f32, and the same kernel writes the 16-bit
+// copy that the next forward pass reads. math/update.hpp has these formulas, with the schedule and clipping.
+//
+// Cost. AdamW reads w, g, m and s, and writes w, m, s and the copy: 30 bytes a weight. Nothing is gained but by wide
+// loads, until the tensors are small. Then what counts is the launch: a microsecond or two, even with nothing to do.
+//
+// The step count and the learning rate are read from the device's memory, not passed as arguments. Day 13 says why.
+#include "reduce.cuh"
+#include "wide.cuh"
+
+namespace dl::gpu {
+namespace {
+
+constexpr int N = 4, packs_per_thread = 2, weights_per_block = block_size * packs_per_thread * N;
+
+// The tensors of one launch. A kernel's arguments may be 4 KB in all, so the list travels as one. Each tensor gets a
+// run of blocks:
+//
+//   block    0  1  2  3 | 4 | 5  6
+//   tensor   0          | 1 | 2
+struct TensorList {
+  static constexpr int capacity = 48;
+  int count = 0;
+  int first_block[capacity + 1] = {};
+  UpdateSlot slots[capacity] = {};
+
+  void add(const UpdateSlot& slot) {
+    slots[count] = slot;
+    first_block[count + 1] = first_block[count] + static_cast<int>(divide_up(slot.count, weights_per_block));
+    ++count;
+  }
+  dim3 grid() const { return dim3(max(1, first_block[count])); }
+};
+
+// The tensor of this block, and the packs of this thread.
+template <typename C>
+struct Share {
+  const UpdateSlot* slot;
+  int64_t first;
+
+  __device__ explicit Share(const TensorList& list) {
+    int i = 0;
+    while (i + 1 < list.count && static_cast<int>(blockIdx.x) >= list.first_block[i + 1]) ++i;
+    slot = &list.slots[i];
+    first = int64_t{blockIdx.x - list.first_block[i]} * weights_per_block + threadIdx.x * N;
+  }
+  __device__ int64_t at(int pack) const { return first + pack * block_size * N; }
+
+  __device__ Pack<C, N> load(const void* tensor, int pack) const {
+    return load_pack<N>(static_cast<const C*>(tensor) + at(pack), tensor != nullptr ? slot->count - at(pack) : 0);
+  }
+  template <typename T>
+  __device__ void store(void* tensor, int pack, const Pack<C, N>& values) const {
+    if (tensor != nullptr) store_pack(static_cast<T*>(tensor) + at(pack), values, slot->count - at(pack));
+  }
+};
+
+// Clipping needs the length of all gradients together before any weight moves, so that is a kernel of its own.
+// __grid_constant__ lets a kernel point into an argument without each thread making a copy of it.
+template <typename C>
+__global__ void add_squares(const __grid_constant__ TensorList list, UpdateState* state, bool is_first,
+                            GridSum<double> grid_sum) {
+  const Share<C> share(list);
+  wait_for_previous_kernel();
+  double sum = 0;
+#pragma unroll
+  for (int pack = 0; pack < packs_per_thread; ++pack) {
+    const Pack<C, N> g = share.load(share.slot->gradient, pack);
+    for (int i = 0; i < N; ++i) sum += double{g[i]} * g[i];
+  }
+  if (grid_sum.add_up(sum)) state->squared_norm = sum + (is_first ? 0 : state->squared_norm);
+}
+
+// `tickets` is given to a step's last launch. The last of its blocks to have read the state may advance it.
+template <typename C>
+__global__ void __launch_bounds__(block_size, 4)
+    update(const __grid_constant__ TensorList list, UpdateJob job, unsigned* tickets) {
+  __shared__ UpdatePlan<C> shared_plan;
+  const Share<C> share(list);
+  const UpdateSlot& slot = *share.slot;
+  Pack<C, N> w[packs_per_thread], m[packs_per_thread], s[packs_per_thread], g[packs_per_thread];
+#pragma unroll
+  for (int pack = 0; pack < packs_per_thread; ++pack) {
+    w[pack] = share.load(slot.master, pack);
+    m[pack] = share.load(slot.mean, pack);
+    s[pack] = share.load(slot.square, pack);
+  }
+  wait_for_previous_kernel();
+#pragma unroll
+  for (int pack = 0; pack < packs_per_thread; ++pack) g[pack] = share.load(slot.gradient, pack);
+  if (threadIdx.x == 0) shared_plan = plan_update<C>(job.rule, *job.state, *job.faults, job.loss_scale);
+  __syncthreads();
+  const bool advances = threadIdx.x == 0 && tickets != nullptr && is_last_block(tickets);
+
+  const UpdatePlan<C> plan = shared_plan;
+  const C decay = slot.decays ? plan.weight_decay : 0;
+#pragma unroll
+  for (int pack = 0; pack < packs_per_thread; ++pack) {
+    if (plan.skip) break;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      w[pack][i] = plan.adam ? adamw_update(plan, decay, w[pack][i], g[pack][i], m[pack][i], s[pack][i])
+                             : sgd_update(plan, decay, w[pack][i], g[pack][i], m[pack][i]);
+    }
+    share.template store<C>(slot.master, pack, w[pack]);
+    share.template store<C>(slot.mean, pack, m[pack]);
+    share.template store<C>(slot.square, pack, s[pack]);
+    if (slot.copy.type == DType::bf16) share.template store<BFloat16>(slot.copy.data, pack, w[pack]);
+    if (slot.copy.type == DType::f16) share.template store<Half>(slot.copy.data, pack, w[pack]);
+  }
+  if (advances) finish_update(job.rule, job.state, job.faults, job.loss_scale);
+}
+
+// ---- Version 1 gives each tensor a launch. Version 2 gives one launch as many as the list holds.
+
+template <int tensors_per_launch>
+bool launch_update(const UpdateJob& job) {
+  std::vector<TensorList> lists(1);
+  for (int i = 0; i < job.slot_count; ++i) {
+    if (lists.back().count == tensors_per_launch) lists.emplace_back();
+    lists.back().add(job.slots[i]);
+  }
+  with_compute_type(job.type, [&]<typename C>(C) {
+    for (const TensorList& list : lists) {
+      if (!job.needs_norm()) break;
+      launch(add_squares<C>, list.grid(), Block(block_size).overlapping(), list, job.state, &list == &lists.front(),
+             GridSum<double>(list.grid()));
+    }
+    for (const TensorList& list : lists) {
+      launch(update<C>, list.grid(), Block(block_size).overlapping(Overlap::start), list, job,
+             &list == &lists.back() ? driver(this_device).tickets : nullptr);
+    }
+  });
+  return true;
+}
+
+const Day day(11, "AdamW and SGD in one launch",
+              {{"each", "a launch for each tensor", {launch_update<1>}},
+               {"together", "one launch for all", {launch_update<TensorList::capacity>}}});
+
+// Exercises.
+// 1. Let block 0 call finish_update() without a ticket. What may the other blocks then read? The simulated device shows
+// it.
+// 2. Compare ./train_mlp bench small under --kernels 11=each and 11=together. What does one launch cost on your card?
+
+}  // namespace
+}  // namespace dl::gpu

@@ -1,0 +1,144 @@
+// Day 12: batches, random numbers, dropout.
+//
+// Each step needs a fresh random *batch* of the data's rows. Sending it from the host would take longer than the step,
+// so the whole data set stays on the card, as the bytes it came in, and a kernel picks the rows.
+//
+// A usual random generator makes each number from the one before, which thousands of threads cannot share. Ours
+// (math/random.hpp) is a hash of a key and the number's index, so any thread can make any number. Even the shuffle is a
+// formula: shuffled(key, i) says which row comes i-th, with a new key each *epoch*, or pass over the data.
+//
+// Formula. A batch is x = (feature - mean) * scale, and needs no gradient. *Dropout* is y = x * mask, where the mask is
+// 0 with probability p and else 1 / (1 - p); so dx = dy * mask. Backward makes the mask again from its key, which is
+// cheaper than storing it.
+//
+// Cost. A read and a write of each element.
+#include "reduce.cuh"
+#include "wide.cuh"
+
+namespace dl::gpu {
+namespace {
+
+// The position lives on the device. Every block reads it, and the last one to have done so moves it on.
+__device__ DataPosition take_position(const GatherJob& job, unsigned* tickets) {
+  __shared__ DataPosition position;
+  wait_for_previous_kernel();
+  if (threadIdx.x == 0) position = *job.position;
+  __syncthreads();
+  if (threadIdx.x == 0 && is_last_block(tickets)) *job.position = advanced(position, job.batch, job.rows);
+  return position;
+}
+
+__device__ void copy_target(const GatherJob& job, int64_t row, int64_t source, int64_t lane, int64_t team) {
+  for (int64_t i = lane; i < job.target_words; i += team) {
+    job.y[row * job.target_words + i] = job.targets[source * job.target_words + i];
+  }
+}
+
+// ---- Version 1: a thread for each element. Each works out the shuffle, some hundred instructions, to move one byte.
+
+template <typename C>
+__global__ void gather_elements(GatherJob job, unsigned* tickets) {
+  const DataPosition position = take_position(job, tickets);
+  const int64_t row = thread_number() / job.cols, col = thread_number() % job.cols;
+  if (row >= job.batch) return;
+  const int64_t source = job.source_row(position, row);
+  const C feature = job.features.load<C>(source * job.cols + col);
+  job.x.store(thread_number(), (feature - job.mean.as<C>()[col]) * job.scale.as<C>()[col]);
+  copy_target(job, row, source, col, job.cols);
+}
+
+bool launch_gather_elements(const GatherJob& job) {
+  with_compute_type(job.x.type, [&]<typename C>(C) {
+    launch(gather_elements<C>, blocks_for(job.batch * job.cols), block_size, job, driver(this_device).tickets);
+  });
+  return true;
+}
+
+template <typename C>
+__global__ void drop_elements(DropoutJob job) {
+  const int64_t i = thread_number();
+  if (i < job.count) job.out.store(i, job.x.load<C>(i) * job.mask.factor<C>(*job.mask.key, i));
+}
+
+bool launch_drop_elements(const DropoutJob& job) {
+  with_compute_type(job.x.type,
+                    [&]<typename C>(C) { launch(drop_elements<C>, blocks_for(job.count), block_size, job); });
+  return true;
+}
+
+__global__ void draw(RandomJob job) {
+  if (thread_number() < job.count) job.out.store(thread_number(), job.draw(thread_number()));
+}
+
+bool launch_draw(const RandomJob& job) {
+  launch(draw, blocks_for(job.count), block_size, job);
+  return true;
+}
+
+__global__ void next_key(NextKeyJob job) {
+  wait_for_previous_kernel();
+  *job.key = job.source->next();
+}
+
+bool launch_next_key(const NextKeyJob& job) {
+  launch(next_key, 1, Block(1).overlapping(), job);
+  return true;
+}
+
+// ---- Version 2: a team for each row, with wide loads.
+
+template <typename From, typename T>
+__global__ void gather_rows(GatherJob job, int team, unsigned* tickets) {
+  const DataPosition position = take_position(job, tickets);
+  const int lane = threadIdx.x % team;
+  for (int64_t row = thread_number() / team; row < job.batch; row += thread_count() / team) {
+    const int64_t source = job.source_row(position, row);
+    for (int64_t col = lane * 8; col < job.cols; col += team * 8) {
+      const int64_t left = job.cols - col;
+      const auto features = load_pack<8>(job.features.as<From>() + source * job.cols + col, left);
+      const auto mean = load_pack<8>(job.mean.as<float>() + col, left);
+      auto x = load_pack<8>(job.scale.as<float>() + col, left);
+      for (int i = 0; i < 8; ++i) x[i] *= static_cast<float>(features[i]) - mean[i];
+      store_pack(job.x.as<T>() + row * job.cols + col, x, left);
+    }
+    copy_target(job, row, source, team - 1 - lane, team);
+  }
+}
+
+bool launch_gather_rows(const GatherJob& job) {
+  if (job.features.type != DType::u8 && job.features.type != DType::f32) return false;
+  const bool many_rows = job.batch > 64 * card().multiprocessors;  // then fewer threads share each row's shuffle
+  const int team = team_for(divide_up(job.cols, many_rows ? 16 : 8), block_size);
+  const dim3 grid(min(divide_up(job.batch * team, block_size), int64_t{16} * card().multiprocessors));
+  return with_common_type(job.x.type, [&]<typename T>(T) {
+    launch(job.features.type == DType::u8 ? gather_rows<uint8_t, T> : gather_rows<float, T>, grid,
+           Block(block_size).overlapping(), job, team, driver(this_device).tickets);
+  });
+}
+
+template <typename T, int N = pack_size<T>>
+__global__ void drop_packs(DropoutJob job) {
+  const int64_t at = thread_number() * N, left = job.count - at;
+  auto x = load_pack<N>(job.x.as<T>() + at, left);
+  for (int i = 0; i < N; ++i) x[i] *= job.mask.factor<float>(*job.mask.key, at + i);
+  store_pack(job.out.as<T>() + at, x, left);
+}
+
+bool launch_drop_packs(const DropoutJob& job) {
+  return with_common_type(job.x.type, [&]<typename T>(T) {
+    launch(drop_packs<T>, PackPlace<pack_size<T>>::grid(1, job.count), block_size, job);
+  });
+}
+
+const Day day(12, "batches, random numbers, dropout",
+              {{"elements",
+                "a thread for each element",
+                {launch_gather_elements, launch_drop_elements, launch_draw, launch_next_key}},
+               {"wide", "a team for each row, and wide loads", {launch_gather_rows, launch_drop_packs}}});
+
+// Exercises.
+// 1. Write a dropout that hashes threadIdx.x in place of the element's index. Its masks look random; why does it fail?
+// 2. In version 1, let one thread of a block work out each row's source and pass it on through shared memory.
+
+}  // namespace
+}  // namespace dl::gpu

@@ -1,0 +1,82 @@
+// Part of day 5: adding up one value from each thread of a team, or of the whole grid. T is anything with a `+`.
+#pragma once
+
+#include "gpu.cuh"
+
+namespace dl::gpu {
+
+// The value of the lane whose number differs from this one's in the bits of `flip`. All 32 lanes must call it.
+template <typename T>
+__device__ T shuffle_xor(T value, int flip) {
+  struct Words {
+    uint32_t word[sizeof(T) / 4];
+  };
+  auto words = same_bits<Words>(value);
+  for (uint32_t& word : words.word) word = __shfl_xor_sync(0xffffffff, word, flip);
+  return same_bits<T>(words);
+}
+
+// The sum over each run of `size` lanes, a power of two up to 32. Every lane of the run gets it.
+template <typename T>
+__device__ T warp_sum(T value, int size = 32) {
+  for (int flip = size / 2; flip > 0; flip /= 2) value = value + shuffle_xor(value, flip);
+  return value;
+}
+
+// The same for teams up to a whole block, whose warps meet in shared memory. All threads of the block must call it.
+template <typename T>
+__device__ T team_sum(T value, int size) {
+  if (size <= 32) return warp_sum(value, size);
+  struct alignas(T) Slot {  // shared memory cannot run T's constructor
+    char bytes[sizeof(T)];
+  };
+  __shared__ Slot of_warp[32];
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, warps = size / 32;
+  value = warp_sum(value);
+  if (lane == 0) of_warp[warp] = same_bits<Slot>(value);
+  __syncthreads();
+  value = same_bits<T>(of_warp[warp / warps * warps + lane % warps]);
+  __syncthreads();  // or a fast warp's next call would overwrite a slot that a slow one has yet to read
+  return warp_sum(value, warps);
+}
+
+// A team's size: the power of two that gives each of `items` a thread, up to `most`.
+inline int team_for(int64_t items, int most = 32) {
+  int size = 1;
+  while (size < items && size < most) size *= 2;
+  return size;
+}
+
+// For one thread of each block. Blocks cannot wait for each other, but the last one to get here can know it.
+// atomicInc() counts without two blocks ever getting the same number, and wraps to 0 for the next kernel.
+__device__ inline bool is_last_block(unsigned* tickets) { return atomicInc(tickets, gridDim.x - 1) == gridDim.x - 1; }
+
+// Room for a sum over a grid.
+template <typename T>
+struct GridSum {
+  T* of_block;
+  unsigned* tickets;
+  explicit GridSum(dim3 grid) : of_block(workspace<T>(grid.x)), tickets(driver(this_device).tickets) {}
+
+  // Turns `value` into the sum over all threads, in one thread: the one to which it returns true. Whichever block comes
+  // last adds the blocks' sums in the same order, so the result never varies.
+  __device__ bool add_up(T& value) const {
+    value = team_sum(value, blockDim.x);
+    if (gridDim.x == 1) return threadIdx.x == 0;
+    __shared__ bool last;
+    if (threadIdx.x == 0) {
+      of_block[blockIdx.x] = value;
+      __threadfence();  // other blocks must see the sum before they see the ticket
+      last = is_last_block(tickets);
+      __threadfence();
+    }
+    __syncthreads();
+    if (!last) return false;
+    value = T{};
+    for (unsigned block = threadIdx.x; block < gridDim.x; block += blockDim.x) value = value + of_block[block];
+    value = team_sum(value, blockDim.x);
+    return threadIdx.x == 0;
+  }
+};
+
+}  // namespace dl::gpu

@@ -1,0 +1,133 @@
+// The driver of the CUDA device: finding the card, memory, launches and timing.
+#include <cstdlib>
+#include <memory>
+#include <unordered_map>
+
+#include "runtime.cuh"
+
+namespace dl::gpu {
+namespace {
+
+cudaStream_t queue = nullptr;
+bool last_kernel_lets_next_start = false;
+
+__global__ void nothing() {}
+
+Card find_card() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  int version = 0;
+  if (status == cudaErrorNoDevice || (cudaDriverGetVersion(&version) == cudaSuccess && version == 0)) {
+    fail<InputError>("no NVIDIA GPU was found");
+  }
+  if (status != cudaSuccess) fail<InputError>("CUDA cannot start: ", cudaGetErrorString(status));
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, 0), "asking about the card");
+  const int capability = 10 * properties.major + properties.minor;
+  cudaFuncAttributes built{};
+  if (const cudaError_t loaded = cudaFuncGetAttributes(&built, nothing); loaded != cudaSuccess) {
+    fail<InputError>(properties.name, " cannot run this build (", cudaGetErrorString(loaded),
+                     "); if it was built for another card, run make CUDA_ARCH=", capability);
+  }
+  // Kernels that were compiled for an older card lack the instruction that makes overlapping safe.
+  return {properties.name,
+          capability,
+          properties.multiProcessorCount,
+          static_cast<int>(properties.sharedMemPerBlockOptin),
+          capability >= 80 && built.ptxVersion >= 80,
+          built.ptxVersion >= 90};
+}
+
+std::shared_ptr<CUevent_st> record_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreate(&event), "making an event");
+  cudaStreamCaptureStatus capturing{};
+  check(cudaStreamIsCapturing(queue, &capturing), "asking about capture");
+  const unsigned flags = capturing == cudaStreamCaptureStatusActive ? cudaEventRecordExternal : cudaEventRecordDefault;
+  check(cudaEventRecordWithFlags(event, stream(), flags), "recording an event");
+  return {event, cudaEventDestroy};
+}
+
+class CudaDriver : public Driver {
+ public:
+  CudaDriver() {
+    card = find_card();
+    check(cudaStreamCreateWithFlags(&queue, cudaStreamNonBlocking), "making a stream");
+    set_up_records();
+  }
+
+  void* allocate(size_t bytes) override {
+    void* data = nullptr;
+    const cudaError_t status = cudaMalloc(&data, bytes);
+    if (status != cudaErrorMemoryAllocation) check(status, "allocating");
+    cudaGetLastError();  // running out is for the caller to report
+    return data;
+  }
+
+  void release(void* data) override { check(cudaFree(data), "freeing"); }
+
+  void fill(void* data, int byte, size_t bytes) override {
+    if (bytes > 0) check(cudaMemsetAsync(data, byte, bytes, stream()), "filling");
+  }
+
+  void transfer(void* to, const void* from, size_t bytes) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()), "copying");
+    synchronize();
+  }
+
+  void synchronize() override { check(cudaStreamSynchronize(stream()), "running kernels"); }
+  void end_overlap() override { last_kernel_lets_next_start = false; }
+  void begin_capture() override { begin_graph(); }
+  std::function<void()> end_capture() override { return end_graph(); }
+
+  std::function<double()> time(const std::function<void()>& work) override {
+    const auto start = record_event();
+    work();
+    return [this, start, end = record_event()] {
+      synchronize();
+      float milliseconds = 0;
+      check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "timing");
+      return milliseconds / 1e3;
+    };
+  }
+};
+
+Driver& start() {
+  static auto* const instance = new CudaDriver;
+  return *instance;
+}
+
+const DriverEntry entry(Device::cuda, start);
+
+// A kernel must ask before it may have more than 48 KB of shared memory.
+void allow_shared_memory(const void* kernel, size_t bytes) {
+  static std::unordered_map<const void*, size_t> allowed;
+  if (bytes <= 32 << 10 || bytes <= allowed[kernel]) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(bytes)),
+        "asking for shared memory");
+  allowed[kernel] = bytes;
+}
+
+}  // namespace
+
+void check(cudaError_t status, const char* doing) {
+  if (status != cudaSuccess) fail("CUDA failed while ", doing, ": ", cudaGetErrorString(status));
+}
+
+cudaStream_t stream() {
+  last_kernel_lets_next_start = false;
+  return queue;
+}
+
+void start_kernel(const void* kernel, dim3 grid, dim3 block, size_t shared_bytes, Overlap overlap, void** arguments) {
+  allow_shared_memory(kernel, shared_bytes);
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const bool starts_early = overlap != Overlap::none && last_kernel_lets_next_start && start().card.overlap_launches;
+  const cudaLaunchConfig_t config{grid, block, shared_bytes, stream(), &early, starts_early ? 1U : 0U};
+  check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
+  last_kernel_lets_next_start = overlap == Overlap::both_ends;
+}
+
+}  // namespace dl::gpu

@@ -1,0 +1,25 @@
+// The few calls into the CUDA runtime that the lessons need. None of it is a lesson.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "device/device.hpp"
+
+#define NOT_INLINED __noinline__
+
+namespace dl::gpu {
+
+constexpr Device this_device = Device::cuda;
+
+void check(cudaError_t status, const char* doing);
+
+// The queue that all work goes into. Whatever is put there directly waits for every kernel before it.
+cudaStream_t stream();
+
+void start_kernel(const void* kernel, dim3 grid, dim3 block, size_t shared_bytes, Overlap overlap, void** arguments);
+
+// Day 13.
+void begin_graph();
+std::function<void()> end_graph();
+
+}  // namespace dl::gpu
