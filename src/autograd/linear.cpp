@@ -74,9 +74,9 @@ Tensor norm_linear(const Tensor& x, const Tensor& gain, const Tensor& weight, co
                    const LinearOptions& options, double eps) {
   require_fits("rms_norm", x, gain, 1, 0);
   require_linear(x, weight, bias);
-  // Its backward takes the bias off the output again, which is exact enough only if the output is wide.
+  // The fused backward reads the output and takes the bias off it again, which is exact enough only in f32.
   const backend::LinearLayer layer{x, gain, weight, bias, eps, options.wide_output};
-  if ((options.wide_output || !bias.defined()) && takes_tiles(layer)) return tiled(layer, options.activation);
+  if (options.wide_output && takes_tiles(layer)) return tiled(layer, options.activation);
   return linear(rms_norm(x, gain, eps), weight, bias, options);
 }
 

@@ -23,6 +23,7 @@ Tensor floats(Shape shape, const Tensor& beside) {
 
 template <int day>
 bool suits(const Tensor& x, Offer<day> offer) {
+  offer.type = x.dtype();
   offer.forced = is_chosen(day);
   return may_fuse() && is_16_bit(x.dtype()) && x.count() > 0 && offer.outputs > 0 &&
          offer_job(x.device(), typeid(offer), nullptr, &offer);

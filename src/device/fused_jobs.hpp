@@ -54,7 +54,8 @@ struct TiledHiddenBackwardJob {
 };
 
 // dx = (dz weight) taken back through the norm, plus the residual. dz may be f32. The norm needs each row's sum of
-// dz * (z - bias): either `dots` has it in parts, or z is there. It writes the gain's gradient in parts of a grain.
+// dz * (z - bias): either `dots` has it in parts, or z is there in f32. It writes the gain's gradient in parts of a
+// grain.
 struct TiledLinearBackwardJob {
   static constexpr const char* name = "tiled linear backward";
   Matrix dz, weight, x;
@@ -115,7 +116,9 @@ struct WholeBlockBackwardJob {
 template <int day>
 struct Offer {
   int64_t rows, inputs, hidden, outputs;
-  bool gated, normed, forced;
+  bool gated, normed;
+  DType type = {};
+  bool forced = false;
 };
 
 }  // namespace dl

@@ -1,0 +1,98 @@
+// Part of day 14: the few instructions that C++ has no words for, written in PTX, the GPU's assembly language.
+// simulator/ptx.hpp has each as a plain loop.
+#pragma once
+
+#include "gpu.cuh"
+
+namespace dl::gpu {
+
+// One lane's share of a 16 x 16 square of 16-bit numbers: two neighbours from each of its four 8 x 8 quarters.
+// In each quarter, lane l has row l / 4, and columns 2 (l % 4) and the next.
+struct Fragment {
+  uint32_t words[4];
+};
+
+#ifdef __CUDACC__
+
+__device__ inline uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// Starts copying 16 aligned bytes to shared memory, with zeros after the first `bytes`. They pass through no register,
+// so the thread goes on at once. Before sm_80 there is no such instruction, and the copy is an ordinary one.
+__device__ inline void copy_async(void* to, const void* from, int bytes) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes)
+               : "memory");
+#else
+  *static_cast<uint4*>(to) = bytes > 0 ? *static_cast<const uint4*>(from) : uint4{};
+  for (int i = bytes; i % 16 != 0; i += 2) static_cast<uint16_t*>(to)[i / 2] = 0;
+#endif
+}
+
+// Copies are waited for in groups: until at most `pending` of this thread's groups are unfinished.
+__device__ inline void end_copy_group() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+template <int pending>
+__device__ void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+#endif
+}
+
+// Asks for an address to be brought into the L2 cache.
+__device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+// Lanes 8q to 8q + 7 each point at one row of quarter q, in shared memory. Each quarter may be transposed on the way.
+template <bool transposed>
+__device__ __forceinline__ Fragment load_fragment(const void* row) {
+  Fragment f;
+  if constexpr (transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(f.words[0]), "=r"(f.words[1]), "=r"(f.words[2]), "=r"(f.words[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(f.words[0]), "=r"(f.words[1]), "=r"(f.words[2]), "=r"(f.words[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+  }
+  return f;
+}
+
+// sums[16, 8] += a[16, 16] b[16, 8], by the whole warp. a's quarters go down first and then across. b is two quarters,
+// stored with k along their rows. The sums are f32, and lie as two quarters do, the upper one first.
+template <typename T>
+__device__ __forceinline__ void multiply_add(float (&sums)[4], const Fragment& a, uint32_t b_low, uint32_t b_high) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<T, Half>) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
+        "%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b_low), "r"(b_high));
+  } else {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, "
+        "%2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b_low), "r"(b_high));
+  }
+#else  // sm_75 has only f16, and takes half of k at a time
+  if constexpr (!std::is_same_v<T, Half>) __trap();
+  for (int half = 0; half < 2; ++half) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a.words[2 * half]), "r"(a.words[2 * half + 1]), "r"(half == 0 ? b_low : b_high));
+  }
+#endif
+}
+
+#endif
+
+}  // namespace dl::gpu
+
+#ifndef __CUDACC__
+#include "simulator/ptx.hpp"
+#endif
