@@ -7,7 +7,7 @@ namespace {
 
 // Epochs of 14 batches, the last of them short, with dropout. It is long enough to be stopped well before its end.
 std::string long_run(Device device) {
-  return std::string("--batch 7 --dropout 0.1 --steps ") + (device == Device::cpu ? "5000" : "15000");
+  return std::string("--batch 7 --dropout 0.1 --steps ") + (device == Device::cpu ? "15000" : "20000");
 }
 
 // Starts `command`, and runs `action` as soon as `file` has some lines. $! is the process.
@@ -74,7 +74,7 @@ TEST_ON_CPU_AND_CUDA("a run that is stopped before its first step starts under -
 
 TEST_CASE("a run that is killed before any checkpoint starts again under --resume") {
   const Workshop shop;
-  const std::string options = "--batch 1 --steps 3000 --data " + shop.write("long.csv", small_table(5000));
+  const std::string options = "--batch 1 --steps 8000 --data " + shop.write("long.csv", small_table(12000));
   REQUIRE(disturb(shop.training(options), shop / "run/metrics.csv", 1, "kill -KILL $!").status == 137);
   REQUIRE(!shop.has("run/checkpoint.safetensors"));
   CHECK(number_in(resume(shop), "first_step") == 0);

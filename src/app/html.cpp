@@ -34,6 +34,8 @@ th { max-width: 10rem; overflow: hidden; text-overflow: ellipsis; white-space: n
 .pictures { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fill, minmax(6.5rem, 1fr)); }
 .pictures img { width: 100%; image-rendering: pixelated; border: 1px solid var(--rule); }
 .pictures small { display: block; color: var(--faint); }
+@media (max-width: 30rem) { table { font-size: .75rem; } td, th { padding: .25rem .35rem; }
+  .matrix td { padding: .25rem .1rem; } }
 )";
 
 // Maps values to places on the screen.

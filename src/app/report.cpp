@@ -73,7 +73,8 @@ using Confusion = std::map<std::pair<int64_t, int64_t>, int64_t>;  // rows, by a
 
 std::string confusion_matrix(const Outcome& outcome, Confusion& counts, int64_t labels) {
   const int64_t classes = outcome.encoding.outputs();
-  std::string html = classes > 5 ? R"(<tr class="upright"><td></td>)" : "<tr><td></td>";
+  const bool crowded = join(outcome.encoding.classes, "").size() > 30;
+  std::string html = crowded ? R"(<tr class="upright"><td></td>)" : "<tr><td></td>";
   for (int64_t predicted = 0; predicted < classes; ++predicted) html += element("th", outcome.name(predicted));
   for (int64_t actual = 0; actual < labels; ++actual) {
     double rows = 0;
@@ -159,6 +160,7 @@ std::string run_report(const Options& options, const Trainer& trainer, const Dat
       element("p", fmt::format("Model: {}. Trained for {} steps of {} rows, on {} in {}.",
                                describe(trainer.architecture), with_commas(trainer.steps), with_commas(trainer.batch),
                                name_of(trainer.machine.device), name_of(trainer.machine.precision)));
+  if (encoding.is_table()) html += element("p", "Target: " + encoding.target + ".");
   if (!epochs.empty()) html += curves(encoding, epochs);
   html += encoding.classifies() ? confusion(outcome) : predicted_against_actual(outcome);
   html += worst_mistakes(outcome);
