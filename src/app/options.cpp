@@ -37,7 +37,7 @@ struct Parser {
   }
 
   void list(const std::string& name, std::vector<std::string>& values, const std::string& help) {
-    app.add_option(name, values, help)->type_name("A,B,...")->delimiter(',')->allow_extra_args(false);
+    app.add_option(name, values, help)->type_name("A,B")->delimiter(',')->allow_extra_args(false);
   }
 
   void choice(const std::string& name, std::string& value, const std::vector<std::string>& choices,
@@ -131,7 +131,7 @@ void add_output_options(Parser& p, Options& o) {
 }
 
 void describe_train(Parser& p, Options& o) {
-  p.app.description("Trains a gated MLP on a table, a folder of pictures or IDX files. Defaults are in brackets.");
+  p.app.description("Trains a gated MLP on a table, a folder of pictures or IDX files. Defaults are in parentheses.");
   p.app.footer(train_examples);
   p.app.set_version_flag("--version", fmt::format("train_mlp {}\nCPU products: {}", version, cpu_library()));
   add_data_options(p, o);

@@ -170,7 +170,7 @@ Metadata Run::record() const {
   Options o = options_;
   const Architecture& a = trainer_.architecture;
   o.block = a.block.name, o.width = a.width, o.hidden = a.hidden, o.depth = a.depth;
-  o.batch = trainer_.batch, o.steps = trainer_.steps;
+  o.batch = o.batch.value_or(trainer_.batch), o.steps = trainer_.steps;
   o.device = name_of(machine_.device), o.precision = name_of(machine_.precision), o.threads = threads();
   for (std::string* path : {&o.data.path, &o.data.test_path, &o.init}) *path = absolute_path(*path);
   Metadata metadata = settings_of(o);
