@@ -40,7 +40,7 @@ LIBS := $(DEPS_LIB:%=-L%) $(foreach dir,$(DEPS_LIB),-Xlinker --disable-new-dtags
 # they let the compiler vectorise a loop that holds a square root or a choice.
 $(BUILD)/src/cpu/%.o: OPTIMIZE := -O2 -ftree-vectorize -fvect-cost-model=dynamic -fno-math-errno -fno-trapping-math
 $(BUILD)/src/data/%.o: OPTIMIZE := -O2
-$(BUILD)/tests/%.o: OPTIMIZE := -O0
+$(BUILD)/tests/%.o $(BUILD)/src/lesson/%.o $(BUILD)/src/check/ops.o: OPTIMIZE := -O0
 
 ifeq ($(CUDA),1)
   ifeq ($(NVCC),)
@@ -105,7 +105,13 @@ $(EXAMPLES): $(BUILD)/%: $(BUILD)/%.o $(LINKED)
 
 examples: $(EXAMPLES)
 
-test: all $(BUILD)/run_tests
+$(BUILD)/doc_examples.cpp: tests/doc_examples.awk $(wildcard README.md docs/*.md)
+	@mkdir -p $(@D); awk -f $^ > $@
+$(BUILD)/tests/doc_examples.o: $(BUILD)/doc_examples.cpp $(BUILD)/host.stamp
+	@mkdir -p $(@D); echo "  c++   the examples in the docs"
+	@$(CXX) $(HOST_FLAGS) -Wno-unused -MMD -MP -c $< -o $@
+
+test: all examples $(BUILD)/run_tests $(BUILD)/tests/doc_examples.o
 	@DAYLIGHT_BIN=$(BIN) $(BUILD)/run_tests
 
 fashion-mnist:
