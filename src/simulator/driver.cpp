@@ -1,7 +1,10 @@
 // The simulated device's memory and graphs. Every block of memory lies between two guards, which show a stray write.
+#include <omp.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -62,6 +65,15 @@ class SimulatedDriver : public Driver {
     return [graph = *std::exchange(captured_, {})] {
       for (const auto& work : graph) work();
     };
+  }
+
+  // The clock is read when the work runs, which under capture is at each replay.
+  std::function<double()> time(const std::function<void()>& work) override {
+    const auto seconds = std::make_shared<double>();
+    submit([seconds] { *seconds = -omp_get_wtime(); });
+    work();
+    submit([seconds] { *seconds += omp_get_wtime(); });
+    return [seconds] { return *seconds; };
   }
 
   void submit(std::function<void()> work) { captured_ ? captured_->push_back(std::move(work)) : work(); }
