@@ -150,6 +150,15 @@ TEST_CASE("train_mlp finds the sample from any folder, and runs started at once 
   CHECK(holds(shop.bytes(lines.back()), "data:image/png;base64,iVBORw0KGg"));
 }
 
+TEST_CASE("lists of columns add up, may hold a comma, and come back under --resume") {
+  const Workshop shop;
+  const std::string rows = small_table().substr(small_table().find('\n'));
+  const std::string table = shop.write("commas.csv", R"(name,a,"b, in kg",colour,total,label)" + rows);
+  const ProgramRun run = shop.train("--steps 1 --data " + table + R"( --drop 'b\, in kg,total' --drop colour)");
+  CHECK(number_in(run, "features") == 1);
+  CHECK(number_in(shop.run("--json --resume " + shop / "run"), "features") == 1);
+}
+
 TEST_CASE("a bad option gets one line that names it") {
   const Workshop shop;
   for (const std::string option :
@@ -160,6 +169,7 @@ TEST_CASE("a bad option gets one line that names it") {
     check_refused(run, 2, {split(option, ' ')[0]});
     CHECK(split(run.err).size() == 1);
   }
+  check_refused(shop.run("compare --blocks ''"), 2, {"--blocks"});
   check_refused(shop.run("bench tiny"), 2, {"tiny"});
   check_refused(shop.run("bench 8,8,8,1,2,0,relu"), 2, {"batch"});
   check_refused(shop.run("compare --blocks relu,swish"), 2, {"--blocks", "swish"});

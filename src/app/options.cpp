@@ -26,6 +26,25 @@ Examples:
   train_mlp --block swiglu --epochs 30 --out runs/swiglu
   train_mlp --resume runs/swiglu                   go on after Ctrl-C or a crash)";
 
+// In a list of names, a comma that belongs to a name has a backslash before it.
+std::vector<std::string> names_in(const std::string& list) {
+  std::vector<std::string> names;
+  std::istringstream pieces(list);
+  for (std::string piece; std::getline(pieces, piece, ',');) {
+    if (!names.empty() && names.back().ends_with('\\')) {
+      names.back().replace(names.back().size() - 1, 1, "," + piece);
+    } else if (!piece.empty()) {
+      names.push_back(piece);
+    }
+  }
+  return names;
+}
+
+std::string list_of(std::vector<std::string> names) {
+  for (std::string& name : names) name = CLI::detail::find_and_replace(name, ",", R"(\,)");
+  return join(names, ",");
+}
+
 // Adds options to a parser, under the heading that was last set.
 struct Parser {
   CLI::App app{"", "train_mlp"};
@@ -37,7 +56,8 @@ struct Parser {
   }
 
   void list(const std::string& name, std::vector<std::string>& values, const std::string& help) {
-    app.add_option(name, values, help)->type_name("A,B")->delimiter(',')->allow_extra_args(false);
+    const auto store = [&values](const std::string& words) { values = names_in(words); };
+    app.add_option_function<std::string>(name, store, help)->type_name("A,B,...")->join(',');
   }
 
   void choice(const std::string& name, std::string& value, const std::vector<std::string>& choices,
@@ -214,6 +234,7 @@ void finish(Options& o) {
   o.data.task = o.task == "classify" ? Task::classify : o.task == "regress" ? Task::regress : Task::automatic;
   o.data.seed = o.seed;
   o.data.dtype = o.precision == "f64" ? DType::f64 : DType::f32;
+  if (o.blocks.empty()) fail<InputError>("--blocks needs at least one kind of block");
   if (o.steps.value_or(o.epochs.value_or(1)) == 0 && o.init.empty()) {
     fail<InputError>(o.steps ? "--steps" : "--epochs", " must be at least 1, unless --init gives the weights");
   }
@@ -257,9 +278,9 @@ Metadata settings_of(const Options& o) {
   Metadata settings = {{"--data", o.data.path},
                        {"--test", o.data.test_path},
                        {"--target", o.data.target},
-                       {"--drop", join(o.data.drop, ",")},
-                       {"--keep", join(o.data.keep, ",")},
-                       {"--categorical", join(o.data.categorical, ",")},
+                       {"--drop", list_of(o.data.drop)},
+                       {"--keep", list_of(o.data.keep)},
+                       {"--categorical", list_of(o.data.categorical)},
                        {"--task", o.task},
                        {"--image-size", unless_zero(o.data.image_size)},
                        {"--encoding", o.data.text_encoding},
