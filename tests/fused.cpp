@@ -15,9 +15,14 @@ const Names layers = {"linear identity", "linear relu",      "linear without bia
 const Names blocks = {"gated block gelu_tanh", "plain block relu", "gated block silu with dropout",
                       "plain block silu with dropout"};
 
-// Checks each op at each size, and returns the share of those trials in which the day took a job. The simulated
-// device is slow, so there bf16 and f16 take turns.
+bool ran_on(int day, const Profile& profile) {
+  return std::any_of(profile.entries.begin(), profile.entries.end(), [&](const auto& job) { return job.day == day; });
+}
+
+// Checks the day's last version on each op at each size, and returns the share of those trials in which the day took a
+// job. The simulated device is slow, so there bf16 and f16 take turns.
 double check_fused(Device device, int day, Names names, const Sizes& sizes) {
+  choose_kernels(day == 15 ? "15=overlapped" : "16=prefetched");
   int trials = 0, fused = 0;
   for (size_t turn = 0; turn < sizes.size(); ++turn) {
     bool half = turn % 2 == 0;
@@ -25,21 +30,18 @@ double check_fused(Device device, int day, Names names, const Sizes& sizes) {
       for (int repeat = 0; repeat < (device == Device::simulated ? 1 : 2); ++repeat, ++trials, half = !half) {
         const Profile profile;
         CHECK(check::check(find_op(name), {sizes[turn], half ? DType::f16 : DType::bf16, device}) == "");
-        const auto on_day = [&](const Profile::Entry& entry) { return entry.day == day; };
-        fused += std::any_of(profile.entries.begin(), profile.entries.end(), on_day) ? 1 : 0;
+        fused += ran_on(day, profile) ? 1 : 0;
       }
     }
   }
   return static_cast<double>(fused) / trials;
 }
 
-void force_whole_block(Device device) {
-  for (const Lesson& lesson : lessons(device)) {
-    if (lesson.day != 16) continue;
-    for (const Version& version : lesson.versions) {
-      if (!version.only_on_request) choose_kernels("16=" + version.name);
-    }
-  }
+// Whether the day takes a part in the op when no version is chosen.
+bool goes_to(int day, Device device, const char* name, Size size) {
+  const Profile profile;
+  run(find_op(name), {size, DType::f16, device});
+  return ran_on(day, profile);
 }
 
 }  // namespace
@@ -58,13 +60,11 @@ TEST_ON_GPUS("tiled blocks are right on ragged shapes") {
 }
 
 TEST_ON_GPUS("the whole-block kernel is right on ragged shapes and over several passes") {
-  force_whole_block(device);
   CHECK(check_fused(device, 16, blocks, {{1, 16, 16}, {37, 64, 64}, {21, 40, 136}, {18, 128, 136}}) == 1);
   check_fused(device, 16, blocks, {{131, 24, 72}, {19, 50, 77}, {17, 100, 30}});
 }
 
 TEST_ON_GPUS("the whole-block kernel is right for every activation") {
-  force_whole_block(device);
   for (const Op& op : ops()) {
     if (op.topic == Topic::block) check_fused(device, 16, {op.name.c_str()}, {{9, 16, 24}});
   }
@@ -73,7 +73,6 @@ TEST_ON_GPUS("the whole-block kernel is right for every activation") {
 TEST_ON_GPUS("fused kernels are right when each block has many tiles of rows") {
   driver(device).card.multiprocessors = 2;
   check_fused(device, 15, {"linear identity", "norm_linear wide", "gated block silu with dropout"}, {{1100, 16, 8}});
-  force_whole_block(device);
   CHECK(check_fused(device, 16, {"gated block silu with dropout", "plain block relu"}, {{777, 16, 24}}) == 1);
 }
 
@@ -84,10 +83,8 @@ TEST_ON_GPUS("fused kernels fit the shared memory of older cards") {
     card.shared_bytes = std::min(card.shared_bytes, kibibytes * 1024);
     card.multiprocessors = kibibytes == 64 ? 40 : 82;
     card.overlap_launches = false;
-    choose_kernels("best");
     check_fused(device, 15, {"linear identity", "norm_linear wide"}, {{17, 784, 40}, {5, 2048, 10}});
     check_fused(device, 15, {"gated block gelu_tanh"}, {{17, 256, 512}});
-    force_whole_block(device);
     check_fused(device, 16, {"gated block gelu_tanh", "plain block relu"}, {{20, 64, 256}, {20, 128, 136}});
     card = saved;
   }
@@ -113,9 +110,14 @@ TEST_ON(cuda, "fused kernels are right at the sizes of real models") {
   check_fused(device, 15, {"gated block silu", "plain block relu"}, {{2500, 136, 72}, {130, 1024, 520}});
 }
 
-TEST_ON(cuda, "blocks with many narrow rows take the whole-block kernel") {
+TEST_ON_GPUS("small layers take the tiled kernels, and many narrow rows the whole-block kernel") {
+  CHECK(goes_to(15, device, "linear identity", {32, 64, 16}));
+  CHECK(goes_to(15, device, "gated block silu", {32, 64, 16}));
+  CHECK(goes_to(16, device, "gated block silu", {128 * int64_t{driver(device).card.multiprocessors}, 16, 16}));
+}
+
+TEST_ON(cuda, "the whole-block kernel is right on thousands of rows") {
   CHECK(check_fused(device, 16, {"gated block gelu_tanh"}, {{33'001, 32, 64}}) == 1);
-  force_whole_block(device);
   CHECK(check_fused(device, 16, blocks, {{4099, 64, 128}, {1500, 128, 256}, {2001, 48, 168}}) == 1);
 }
 

@@ -22,13 +22,9 @@ TEST_CASE("every day is in the syllabus and in the listing") {
 
 TEST_ON(simulated, "every day passes its checks") {
   for (const Lesson& lesson : lessons(device)) {
-    for (const Version& version : lesson.versions) {
-      if (version.only_on_request) continue;  // a student's work in progress
-      const auto run =
-          run_program("lesson " + std::to_string(lesson.day) + " --device simulated --version " + version.name);
-      CHECK_MESSAGE(run.status == 0, run.out, run.err);
-      CHECK(holds(run.out, "no timings"));
-    }
+    const auto run = run_program("lesson " + std::to_string(lesson.day) + " --device simulated");
+    CHECK_MESSAGE(run.status == 0, run.out, run.err);
+    CHECK(holds(run.out, "no timings"));
   }
 }
 

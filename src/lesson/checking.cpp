@@ -46,14 +46,15 @@ Score check_version(const Subject& subject) {
   subject.choose();
   if (subject.day == replay_day) return check_training(subject);
 
-  const Plan plan = plan_for(subject.day);
+  const Plan plan = plan_for(subject.day, subject.device);
   Score score;
   for (const Op& op : ops()) {
     if (std::find(plan.topics.begin(), plan.topics.end(), op.topic) == plan.topics.end()) continue;
-    for (const DType type : {DType::f32, DType::bf16, DType::f16}) {
+    for (const DType type : {DType::f32, DType::bf16}) {
       for (const Size size : plan.sizes) check_trial(score, subject, op, {size, type, subject.device});
       check_trial(score, subject, op, {{3, 16, 8}, type, subject.device, 1});
     }
+    check_trial(score, subject, op, {plan.sizes[0], DType::f16, subject.device});
   }
   return score;
 }

@@ -148,8 +148,7 @@ bool examine_day(Report& report, Device device, const Lesson& lesson, const std:
 
   Score total;
   for (const Version& version : versions) {
-    const Score score =
-        examine(report, {device, lesson.day, version.name}, version, lacking && !version.only_on_request);
+    const Score score = examine(report, {device, lesson.day, version.name}, version, lacking);
     total = {total.passed + score.passed, total.failed + score.failed, total.skipped + score.skipped};
   }
   report.line(fmt::format("\n{} passed, {} failed, {} skipped", total.passed, total.failed, total.skipped));

@@ -2,16 +2,19 @@
 
 namespace dl::lesson {
 
-Plan plan_for(int day) {
+Plan plan_for(int day, Device device) {
   using enum check::Topic;
   using enum Bound;
   using Sizes = std::vector<check::Size>;
 
   // Less than a block of threads, whole wide loads, and several blocks with a ragged end.
-  const Sizes elements{{7, 13}, {8, 32}, {2, 1025}};
-  const Sizes rows{{7, 13}, {8, 64}, {2, 1031}, {67, 10}};
-  const Sizes products{{7, 13, 5}, {128, 32, 128}, {130, 40, 72}};
-  const Sizes layers{{7, 13, 5}, {19, 40, 24}, {32, 64, 72}};
+  // The last size of each list is too slow to simulate.
+  const auto sizes = [&](Sizes all) { return Sizes(all.begin(), all.end() - (device == Device::cuda ? 0 : 1)); };
+  const Sizes elements = sizes({{7, 13}, {8, 32}, {2, 1025}, {67, 264}});
+  const Sizes rows = sizes({{7, 13}, {8, 64}, {2, 1031}, {67, 10}, {300, 520}});
+  const Sizes products = sizes({{7, 13, 5}, {128, 32, 128}, {130, 40, 72}, {257, 259, 261}});
+  const Sizes layers = sizes({{7, 13, 5}, {19, 72, 40}, {257, 259, 261}});
+  const Sizes blocks = sizes({{7, 13, 5}, {19, 40, 72}, {150, 72, 136}});
 
   // Far larger than any L2 cache, so that the time is that of the card's memory.
   const check::Size huge{8192, 14336}, large{16384, 4096}, cube{4096, 4096, 4096};
@@ -24,7 +27,7 @@ Plan plan_for(int day) {
   // clang-format off
   switch (day) {
     case 1: return {{arithmetic, shape}, elements, both, memory, {add, multiply}};
-    case 2: return {{unary}, elements, both, memory, {{"relu", huge, 2, 3}, gelu}};
+    case 2: return {{unary}, elements, both, memory, {{"silu", huge, 2, 3}, gelu}};
     case 3: return {{gate}, elements, both, memory, {geglu}};
     case 4: return {{arithmetic, unary, gate}, elements, both, memory, {add, multiply, gelu, geglu, swiglu}};
     case 5: return {{reduction}, rows, both, memory,
@@ -33,15 +36,16 @@ Plan plan_for(int day) {
     case 7: return {{loss}, rows, f32, memory, {{"mse", large, 2, 1, true}, {"binary_cross_entropy", large, 2, 1, true}}};
     case 8: return {{norm}, rows, both, memory, {{"rms_norm", large, 2, 3}, {"layer_norm", large, 2, 3}}};
     case 9: return {{product}, products, f32, compute, {matmul}};
-    case 10: return {{product, linear}, layers, both, compute, {matmul, {"linear gelu_tanh", cube, 1, 2}}};
+    case 10: return {{product, linear}, layers, both, compute,
+                     {matmul, {"matmul", {4095, 4095, 4095}, 1, 2}, {"linear gelu_tanh", cube, 1, 2}}};
     // Two steps. AdamW reads a gradient, and reads and writes a weight and two moments; SGD has one moment.
     case 11: return {{update}, rows, f32, memory, {{"adamw", large, 14, 0}, {"sgd with clipping", large, 12, 0}}};
     // The batch is half of the rows.
     case 12: return {{data}, elements, both, memory, {{"dropout", large, 2, 2}, {"uniform", large, 1, 0}, {"batch", large, 1, 0}}};
-    case 14: return {{product}, products, bf16, compute, {matmul}};
-    case 15: return {{linear, block}, layers, bf16, compute,
+    case 14: return {{product, linear}, layers, bf16, compute, {{"linear without bias", cube, 1, 0}}};
+    case 15: return {{linear, block}, blocks, bf16, compute,
                      {{"linear identity", {256, 784, 256}, 1, 2, true}, {"gated block gelu_tanh", {256, 256, 512}, 3, 6, true}}};
-    case 16: return {{block}, layers, bf16, compute,
+    case 16: return {{block}, blocks, bf16, compute,
                      {{"gated block gelu_tanh", {262'144, 64, 128}, 3, 6}, {"gated block gelu_tanh", {131'072, 128, 256}, 3, 6}}};
     default: fail("src/lesson/plan.cpp does not say how to check day ", day);
   }

@@ -27,6 +27,6 @@ struct Plan {
   std::vector<Benchmark> benchmarks;
 };
 
-Plan plan_for(int day);
+Plan plan_for(int day, Device device);
 
 }  // namespace dl::lesson

@@ -150,7 +150,7 @@ Timing time_training(const Subject& subject) {
 std::vector<Timing> time_version(const Subject& subject) {
   poison_new_tensors(false);
   if (subject.day == replay_day) return {time_training(subject)};
-  const Plan plan = plan_for(subject.day);
+  const Plan plan = plan_for(subject.day, subject.device);
   std::vector<Timing> timings;
   for (const Benchmark& benchmark : plan.benchmarks) {
     for (const DType type : plan.timed_types) {
