@@ -80,6 +80,7 @@ TEST_CASE("a table as people save it is the same as the clean one") {
            replaced(clean, "\n", "\n\n,,,\n  \n"),
            replaced(clean, "red", "\" red\""),
            replaced(clean, "-3", "(3)"),
+           replaced(clean, "-3", "3-"),
            replaced(clean, "-3", "\u22123e0"),
            header + replaced(replaced(replaced(body, ",red,", ",red,$"), ",blue,", ",blue,$"), ",green,", ",green,$"),
            header + replaced(replaced(body, ",cat", " kg,cat"), ",dog", "kg,dog"),
@@ -287,6 +288,15 @@ TEST_CASE("new rows are matched by name under a saved encoding") {
   CHECK(test.unseen_labels == Strings{"fox"});
   CHECK_ERROR(load_labelled(folder.write("b.csv", "size,colour,mass\n1,red,1\n"), encoding), "'label'");
   CHECK_ERROR(read_encoding({}, "model"), "model", "--init");
+}
+
+TEST_CASE("True and TRUE are one word") {
+  const Dataset data = whole_table("x,y\ntrue,False\nFalse,True\nTRUE,FALSE\n");
+  CHECK(data.encoding.classes == Strings{"False", "True"});
+  const TempFolder folder;
+  const Examples test = load_labelled(folder.write("a.csv", "x,y\nFALSE,TRUE\n"), data.encoding);
+  CHECK(test.features.values() == Values{1, 0});
+  CHECK(test.targets.item() == 1);
 }
 
 TEST_CASE("any number and any label come back as they were written") {

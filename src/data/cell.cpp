@@ -23,6 +23,10 @@ bool is_broken_number(std::string_view cell) {
                                                     "#value!", "#num!", "#ref!", "#name?"});
 }
 
+std::string usual_spelling(std::string_view cell) {
+  return is_among(cell, {"True", "TRUE", "False", "FALSE"}) ? lower(cell) : replaced(cell, "\u00a0", " ");
+}
+
 std::optional<double> plain_number(std::string_view cell) {
   if (cell.size() > 1 && cell[0] == '+' && cell[1] != '-') cell.remove_prefix(1);
   double value = 0;
@@ -101,7 +105,9 @@ static bool read_common(std::string_view cell, Number& number) {
 static std::optional<Number> read_uncommon(std::string_view cell) {
   const bool in_brackets = cell.starts_with('(') && cell.ends_with(')');  // as accountants write a negative number
   if (in_brackets) cell = cell.substr(1, cell.size() - 2);
-  const bool negative = in_brackets || take(cell, "-") || take(cell, "\u2212");
+  const bool minus_behind = !in_brackets && cell.ends_with('-');
+  if (minus_behind) cell.remove_suffix(1);
+  const bool negative = in_brackets || minus_behind || take(cell, "-") || take(cell, "\u2212");
   if (!negative) take(cell, "+");
   auto number = read_unsigned(cell);
   if (number && negative) number->value = -number->value;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace dl {
@@ -9,6 +10,9 @@ namespace dl {
 bool is_missing(std::string_view cell);        // empty, NA, null, ? and so on
 bool is_dash_or_none(std::string_view cell);   // missing among numbers, but a fair category among words
 bool is_broken_number(std::string_view cell);  // inf, or a spreadsheet's error such as #DIV/0!
+
+// A word without what a trip through a spreadsheet or a web page changes: no-break spaces, and the case of TRUE.
+std::string usual_spelling(std::string_view cell);
 
 // A finite number as a program writes it: -1.5e3.
 std::optional<double> plain_number(std::string_view cell);

@@ -39,6 +39,7 @@ class CsvFile {
   CsvRows next();
 
   char delimiter() const { return delimiter_; }
+  bool ended() const { return ended_; }
 
  private:
   TextFile file_;

@@ -150,7 +150,7 @@ Dataset idx_dataset(const IdxPaths& paths, const DataOptions& options) {
   return data;
 }
 
-// Decodes each file once. A large picture is shrunk at once, and the training rows then choose the size for all.
+// A large picture is shrunk as soon as it is decoded, and the training rows then choose the size for all.
 Images read_and_choose_size(const PictureFiles& files, const Rows& train, const DataOptions& options) {
   const int side = options.image_size > 0 ? options.image_size : default_side;
   require_room(2 * std::ssize(files.paths), {side, side, 1}, options.path);
@@ -168,7 +168,11 @@ Images read_and_choose_size(const PictureFiles& files, const Rows& train, const 
     if (own.width != size.width || own.height != size.height) size.width = size.height = side;
     size.channels = std::max(size.channels, own.channels);
   }
-  const auto take_picture = [&](int64_t row) { return std::move(pictures[row]); };
+  const auto take_picture = [&](int64_t row) {
+    // Resizing twice would give other pixels than predict gets.
+    const bool perhaps_shrunk = pictures[row].size.width == side && (size.width != side || size.height != side);
+    return perhaps_shrunk ? load_picture(files.paths[row]) : std::move(pictures[row]);
+  };
   return {stacked(std::ssize(pictures), size, options.path, take_picture), size, files.labels};
 }
 

@@ -53,8 +53,8 @@ size_t InputFile::read(void* to, size_t bytes) {
 }
 
 std::string InputFile::read(size_t bytes) {
-  std::string text(bytes, '\0');
-  text.resize(read(text.data(), bytes));
+  std::string text(could_hold(static_cast<double>(bytes)) ? bytes : static_cast<size_t>(most_bytes_) + 1, '\0');
+  text.resize(read(text.data(), text.size()));
   return text;
 }
 

@@ -34,10 +34,12 @@ void set_labels(Examples& examples, const Labels& labels, const Rows& rows, cons
   std::map<double, int32_t> by_value;
   for (int32_t i = 0; i < std::ssize(classes); ++i) {
     by_text[classes[i]] = i;
+    by_text.try_emplace(usual_spelling(classes[i]), i);
     if (const auto value = plain_number(classes[i])) by_value[*value] = i;
   }
   const auto number_for = [&](const std::string& name) {
     if (by_text.contains(name)) return by_text[name];
+    if (by_text.contains(usual_spelling(name))) return by_text[usual_spelling(name)];
     if (const auto value = plain_number(name); value && by_value.contains(*value)) return by_value[*value];
     examples.unseen_labels.push_back(name);
     return static_cast<int32_t>(classes.size() + examples.unseen_labels.size() - 1);

@@ -8,9 +8,10 @@
 
 namespace dl {
 
-// A block has at least 32 MB, the size from which malloc always gives freed memory back to the system.
-CellGrid::CellGrid(size_t columns) : columns_(columns) {
-  while (block_rows() * columns * sizeof(Cell) < 32 << 20) ++shift_;
+// Unless one holds the whole table, a block has at least 32 MB, the size from which malloc always gives freed memory
+// back to the system.
+CellGrid::CellGrid(size_t columns, int64_t most_rows) : columns_(columns) {
+  while (block_rows() < most_rows && block_rows() * columns * sizeof(Cell) < 32 << 20) ++shift_;
 }
 
 void CellGrid::make_room_for(int64_t row) {
@@ -64,8 +65,8 @@ namespace {
 
 using Row = CsvRows::Row;
 
-Table empty_table(const std::string& path, const Layout& layout) {
-  Table table{.path = path, .has_header = !layout.header.empty(), .cells = CellGrid(layout.width)};
+Table empty_table(const std::string& path, const Layout& layout, int64_t most_rows) {
+  Table table{.path = path, .has_header = !layout.header.empty(), .cells = CellGrid(layout.width, most_rows)};
   for (size_t i = 0; i < layout.width; ++i) {
     const bool named = table.has_header && !layout.header[i].empty();
     const std::string name = named ? layout.header[i] : fmt::format("{}{}", table.has_header ? "column " : "", i + 1);
@@ -92,6 +93,7 @@ class TableFiller {
 
   void finish(char delimiter) {
     if (table_.rows() == 0) refuse(table_.path, "the table has a header, but no rows");
+    if (empty_rows_ > 0) table_.notes.push_back("skipped " + counted(empty_rows_, "empty row"));
     if (repeated_headers_ > 0) table_.notes.push_back("skipped " + counted(repeated_headers_, "repeated header"));
     for (size_t column = 0; column < table_.columns.size(); ++column) take_off_unit(column);
     marks_.settle(table_, delimiter);
@@ -101,7 +103,11 @@ class TableFiller {
  private:
   bool is_data(const CsvRows& text, const Row& row) {
     const size_t width = table_.columns.size(), used = text.used_width(row);
-    if (used == 0) return width == 1 && row.cells == 1;  // "" is how a table of one column writes a missing cell
+    if (used == 0) {
+      if (width == 1 && row.cells == 1) return true;  // "" is how a table of one column writes a missing cell
+      ++empty_rows_;
+      return false;
+    }
     if (row.cells < width || used > width) {
       refuse(fmt::format("{}, line {}", table_.path, row.line),
              fmt::format("this row has {}, but the table has {}; look for a missing separator, or one outside quotes",
@@ -119,6 +125,10 @@ class TableFiller {
   void add_row(const CsvRows& text, const Row& row) {
     const int64_t index = table_.rows();
     if (index == limits::rows) refuse(table_.path, fmt::format("a table may have {} rows at most", limits::rows));
+    if (index % 1024 == 0) {
+      const auto bytes = static_cast<double>(index * table_.columns.size() * (sizeof(Cell) + sizeof(float)));
+      require_memory(bytes, table_.path, "its first " + counted(index, "row"), "use fewer rows");
+    }
     table_.cells.make_room_for(index);
     table_.lines.push_back(row.line);
     for (size_t column = 0; column < table_.columns.size(); ++column) {
@@ -139,7 +149,7 @@ class TableFiller {
   Cell word_cell(std::string_view text, size_t column) {
     if (is_missing(text)) return Cell::missing();
     Strings& words = table_.columns[column].words;
-    const auto [place, is_new] = word_places_[column].try_emplace(replaced(text, "\u00a0", " "), words.size());
+    const auto [place, is_new] = word_places_[column].try_emplace(usual_spelling(text), words.size());
     if (is_new) words.push_back(place->first);
     return Cell::of_word(place->second);
   }
@@ -194,7 +204,7 @@ class TableFiller {
   const Strings& header_;
   std::vector<std::unordered_map<std::string, size_t>> word_places_;
   DecimalMarks marks_;
-  int64_t repeated_headers_ = 0;
+  int64_t repeated_headers_ = 0, empty_rows_ = 0;
 };
 
 }  // namespace
@@ -204,7 +214,7 @@ Table read_table(const std::string& path, const std::string& text_encoding, cons
   CsvFile file(path, text_encoding);
   CsvRows text = file.next();
   const Layout layout = find_layout(text, hints, path);
-  Table table = empty_table(path, layout);
+  Table table = empty_table(path, layout, file.ended() ? std::ssize(text.rows) : limits::rows);
   prepare(table);
 
   TableFiller filler(table, layout.header);

@@ -26,7 +26,7 @@ struct Cell {
 // Within a block, each column's cells lie together.
 class CellGrid {
  public:
-  explicit CellGrid(size_t columns = 1);
+  CellGrid(size_t columns, int64_t most_rows);
 
   Cell& at(int64_t row, size_t column) const {
     return blocks_[row >> shift_][column * stride() + (row & (block_rows() - 1))];

@@ -39,8 +39,9 @@ void read_labels(const Table& table, bool numeric, Target& target) {
   if (!target.classify) return;
   std::map<std::string, int32_t> places;
   for (const int64_t row : target.rows) {
-    const std::string label = replaced(table.columns[target.column].spellings[row], "\u00a0", " ");
-    const auto [place, is_new] = places.try_emplace(numeric ? table.text_of(row, target.column) : label, places.size());
+    const std::string& label = table.columns[target.column].spellings[row];
+    const auto [place, is_new] =
+        places.try_emplace(numeric ? table.text_of(row, target.column) : usual_spelling(label), places.size());
     if (is_new) target.labels.names.push_back(label);
     target.labels.of_row[row] = place->second;
   }
