@@ -5,10 +5,13 @@
 #include "data/idx.hpp"
 #include "data/input_file.hpp"
 #include "data/loaders.hpp"
+#include "data/picture_folder.hpp"
 
 namespace dl {
 
-static bool holds_images(const std::string& path) { return is_folder(path) || find_idx(path).found(); }
+static bool holds_images(const std::string& path) {
+  return is_folder(path) || has_picture_name(path) || find_idx(path).found();
+}
 
 Dataset load_dataset(const DataOptions& options) {
   return holds_images(options.path) ? load_image_dataset(options) : load_table_dataset(options);

@@ -222,7 +222,6 @@ Examples load_images(const std::string& path, const Encoding& encoding, bool wit
   }
   PictureFiles files;
   if (with_targets) {
-    if (is_plain_file(path)) refuse(path, "the model takes pictures; give IDX files, or a folder for each class");
     const PictureRoots roots = find_picture_roots(path);
     files = labelled_pictures(roots.test.empty() ? roots.train : roots.test);
     if (roots.test.empty() && roots.train != path)

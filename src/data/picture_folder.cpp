@@ -5,7 +5,6 @@
 #include "data/input_file.hpp"
 
 namespace dl {
-namespace {
 
 // Formats that cannot be read are here too, so that such pictures get a message and are not silently left out.
 bool has_picture_name(const std::string& path) {
@@ -13,6 +12,8 @@ bool has_picture_name(const std::string& path) {
   return is_among(ending, {"png", "jpg", "jpeg", "jpe", "jfif", "bmp", "gif", "pnm", "pbm", "pgm", "ppm"}) ||
          is_among(ending, {"webp", "heic", "heif", "avif", "tif", "tiff", "jxl", "jp2"});
 }
+
+namespace {
 
 bool has_pictures(const Folder& folder) {
   for (const std::string& file : folder.files) {
@@ -71,6 +72,7 @@ std::string folder_of_classes(const Folder& folder, std::initializer_list<std::s
 }  // namespace
 
 PictureRoots find_picture_roots(const std::string& path) {
+  if (is_plain_file(path)) refuse(path, "pictures with labels come as IDX files, or in a folder for each class");
   const Folder folder = list_folder(path);
   const std::string train = folder_of_classes(folder, {"train", "training"});
   const std::string test = folder_of_classes(folder, {"test", "testing", "val", "valid", "validation"});

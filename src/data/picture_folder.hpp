@@ -5,6 +5,8 @@
 
 namespace dl {
 
+bool has_picture_name(const std::string& path);
+
 struct PictureFiles {
   Strings paths;
   Labels labels;
