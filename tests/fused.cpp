@@ -74,6 +74,27 @@ TEST_ON_GPUS("fused kernels are right when each block has many tiles of rows") {
   driver(device).card.multiprocessors = 2;
   check_fused(device, 15, {"linear identity", "norm_linear wide", "gated block silu with dropout"}, {{1100, 16, 8}});
   CHECK(check_fused(device, 16, {"gated block silu with dropout", "plain block relu"}, {{777, 16, 24}}) == 1);
+  CHECK(check_fused(device, 16, {"gated block silu with dropout"}, {{290, 16, 136}}) == 1);
+  CHECK(check_fused(device, 15, {"norm_linear wide"}, {{26'001, 8, 2}}) == 1);
+}
+
+TEST_ON_GPUS("a deep model has more weight gradients than one launch holds") {
+  constexpr int depth = 13;
+  const Op& block = find_op("gated block silu");
+  Op deep = block;
+  deep.stores *= depth;
+  deep.inputs = [&](Size size) {
+    const std::vector<Input> one = block.inputs(size);
+    std::vector<Input> all{one[0]};
+    for (int i = 0; i < depth; ++i) all.insert(all.end(), one.begin() + 1, one.end());
+    return all;
+  };
+  deep.function = [&](const Tensors& in) {
+    Tensor x = in[0];
+    for (size_t i = 1; i < in.size(); i += 3) x = x + (block.function({x, in[i], in[i + 1], in[i + 2]}) - x) / 8;
+    return x;
+  };
+  CHECK(check::check(deep, {{9, 16, 8}, DType::f16, device}) == "");
 }
 
 TEST_ON_GPUS("fused kernels fit the shared memory of older cards") {
