@@ -73,6 +73,24 @@ TEST_ON_ALL_DEVICES("an optimizer moves hundreds of parameters of all sizes") {
   for (int i = 0; i < 150; ++i) CHECK(parameters[i].value().values() == Values(1 + i * i % 37, i - 2));
 }
 
+TEST_ON_ALL_DEVICES("clipping measures hundreds of parameters together") {
+  std::vector<Parameter> parameters;
+  for (int i = 0; i < 100; ++i) parameters.push_back(parameter({0}, {1}, device));
+  SGD optimizer(parameters, {.lr = 1, .clip = 1});
+  step_with(optimizer, parameters, 3);
+  for (const Parameter& p : parameters) CHECK(p.master().item() == about(-0.1));
+}
+
+TEST_ON_ALL_DEVICES("a step refreshes all of a large compute copy") {
+  for (const Precision precision : {Precision::bf16, Precision::f16}) {
+    const Parameter w(normal({3, 11'113}));
+    w.to(device, precision);
+    AdamW optimizer({w}, {.lr = 0.5});
+    step_with(optimizer, {w}, 1);
+    CHECK(check::same_bytes(w.value(), cast(w.master(), dtype_of(precision))));
+  }
+}
+
 TEST_ON_ALL_DEVICES("updates too small for bf16 add up in the master") {
   const Parameter w = parameter({1}, {1}, device, Precision::bf16);
   SGD optimizer({w}, {.lr = 0.001, .momentum = 0});

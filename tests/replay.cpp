@@ -115,6 +115,44 @@ TEST_ON_ALL_DEVICES("replayed dropout draws a new mask at each step, the same as
   }
 }
 
+TEST_ON_ALL_DEVICES("a replayed step follows eval(), new weights and a new precision") {
+  Linear layer(1, 1, Activation::identity, false);
+  Sequential model{layer, Dropout(0.5)};
+  layer.weight.assign(ones({1, 1}));
+  model.to(device);
+  const Tensor x = ones({64, 1}, DType::f32, device);
+  const Parameter largest(Tensor::zeros({}, DType::f32, device));
+  const auto step = replayed([&] { largest.assign(max(model(x))); });
+  const auto after_two_steps = [&] {
+    step();
+    step();
+    return largest.master().item();
+  };
+  CHECK(after_two_steps() == 2);
+  model.eval();
+  CHECK(after_two_steps() == 1);
+  layer.weight.assign(full({1, 1}, 257));
+  CHECK(after_two_steps() == 257);
+  model.to(device, Precision::f16);
+  layer.weight.assign(full({1, 1}, 4097));
+  CHECK(after_two_steps() == 4096);
+}
+
+TEST_ON_ALL_DEVICES("a replayed step may take several batches") {
+  Batches batches(Tensor::from({1, 2, 4, 8, 16}, {5, 1}), {}, {.size = 2, .device = device, .shuffle = false});
+  const Parameter total(Tensor::zeros({}, DType::f32, device));
+  const auto step = replayed([&] {
+    const Tensor first = sum(batches.next().x);
+    total.assign(first + 100 * sum(batches.next().x));
+  });
+  for (int round = 0; round < 3; ++round) {
+    for (const double expected : {1203, 316, 1612}) {
+      step();
+      CHECK(total.master().item() == expected);
+    }
+  }
+}
+
 TEST_ON_GPUS("reading a value in a replayed step throws, and the device works afterwards") {
   const Tensor x = ones({2}, DType::f32, device);
   const auto step = replayed([&] { sum(x).item(); });
