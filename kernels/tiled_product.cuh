@@ -171,11 +171,14 @@ class TiledProduct {
   __device__ __forceinline__ void load_input(int c) const { load_tile(input_tile(c), input_, top, c * tiling_.chunk); }
 
   __device__ __forceinline__ void load_weight(int c) const {
-    if (weight_direction == K::down) return load_tile(weight_tile(c), weight_, c * tiling_.chunk, left);
+    if constexpr (weight_direction == K::down) {
+      load_tile(weight_tile(c), weight_, c * tiling_.chunk, left);
+    } else {
 #pragma unroll 1
-    for (int half = 0; half < (up_from_ > 0 ? 2 : 1); ++half) {
-      load_tile(weight_tile(c).row_range(half * tiling_.out_cols, tiling_.out_cols), weight_, half * up_from_ + left,
-                c * tiling_.chunk);
+      for (int half = 0; half < (up_from_ > 0 ? 2 : 1); ++half) {
+        load_tile(weight_tile(c).row_range(half * tiling_.out_cols, tiling_.out_cols), weight_, half * up_from_ + left,
+                  c * tiling_.chunk);
+      }
     }
   }
 
