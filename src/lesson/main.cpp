@@ -1,8 +1,6 @@
 // ./lesson: lists the days of the course, or checks and then times one day's kernels.
 #include <fmt/core.h>
 
-#include <nlohmann/json.hpp>
-
 #include "lesson/examine.hpp"
 
 namespace dl::lesson {
@@ -60,9 +58,11 @@ std::string needs(const Lesson& lesson) {
                                             : fmt::format("sm_{}", lesson.capability);
 }
 
+void append(std::string& list, const std::string& item) { list += (list.empty() ? "" : ", ") + item; }
+
 std::string version_names(const Lesson& lesson) {
   std::string names;
-  for (const Version& version : lesson.versions) names += (names.empty() ? "" : ", ") + version.name;
+  for (const Version& version : lesson.versions) append(names, version.name);
   return names;
 }
 
@@ -73,91 +73,98 @@ const Lesson& find_lesson(Device device, const std::string& day) {
   fail<InputError>("there is no day '", day, "'; ./lesson lists them");
 }
 
-// All output is gathered as JSON, and is also printed as text as it comes, unless --json was given.
-class Report {
- public:
-  explicit Report(bool json) : as_json_(json) {}
-  void line(const std::string& text) const {
-    if (!as_json_) fmt::print("{}\n", text);
-    std::fflush(stdout);
+std::string json_string(const std::string& text) {
+  std::string escaped;
+  for (const unsigned char c : text) {
+    escaped += c < ' ' || c == '"' || c == '\\' ? fmt::format("\\u{:04x}", c) : std::string(1, static_cast<char>(c));
   }
-  void finish() const {
-    if (as_json_) fmt::print("{}\n", data.dump(2));
-  }
-  nlohmann::json data;
-
- private:
-  bool as_json_;
-};
-
-void list_days(Report& report, Device device) {
-  report.line(fmt::format("day  {:<44}{:<10}versions", "", "needs"));
-  for (const Lesson& lesson : lessons(device)) {
-    report.line(fmt::format("{:>3}  {:<44}{:<10}{}", lesson.day, lesson.title, needs(lesson), version_names(lesson)));
-    report.data["days"].push_back({{"day", lesson.day}, {"title", lesson.title}, {"needs", needs(lesson)}});
-    for (const Version& version : lesson.versions) report.data["days"].back()["versions"].push_back(version.name);
-  }
-  report.line("\n./lesson DAY checks and times a day's kernels. The syllabus is kernels/README.md.");
+  return '"' + escaped + '"';
 }
 
-Score examine(Report& report, const Subject& subject, const Version& version, bool may_decline_all) {
-  report.line(fmt::format("\n{}: {}", version.name, version.idea));
+std::string json_counts(const Score& s) {
+  return fmt::format(R"("passed": {}, "failed": {}, "skipped": {})", s.passed, s.failed, s.skipped);
+}
+
+std::string counts(const Score& s) {
+  return fmt::format("{} passed, {} failed, {} skipped", s.passed, s.failed, s.skipped);
+}
+
+// Text is printed as it comes, unless --json was given. The functions below also return what they found as JSON.
+void say(const Options& options, const std::string& line) {
+  if (!options.json) fmt::print("{}\n", line);
+  std::fflush(stdout);
+}
+
+std::string list_days(const Options& options, Device device) {
+  say(options, fmt::format("day  {:<44}{:<10}versions", "", "needs"));
+  std::string days;
+  for (const Lesson& lesson : lessons(device)) {
+    say(options, fmt::format("{:>3}  {:<44}{:<10}{}", lesson.day, lesson.title, needs(lesson), version_names(lesson)));
+    std::string names;
+    for (const Version& version : lesson.versions) append(names, json_string(version.name));
+    append(days, fmt::format(R"({{"day": {}, "title": {}, "needs": "{}", "versions": [{}]}})", lesson.day,
+                             json_string(lesson.title), needs(lesson), names));
+  }
+  say(options, "\n./lesson DAY checks and times a day's kernels. The syllabus is kernels/README.md.");
+  return fmt::format(R"({{"days": [{}]}})", days);
+}
+
+std::string show_timings(const Options& options, const Subject& subject) {
+  std::string all;
+  for (const Timing& t : time_version(subject)) {
+    std::string text = fmt::format("  {:<54}{:>10.1f} us", t.what, t.seconds * 1e6);
+    std::string json = fmt::format(R"("what": {}, "microseconds": {:.2f})", json_string(t.what), t.seconds * 1e6);
+    if (t.unit != nullptr) {
+      const double percent = 100 * t.rate / t.ceiling;
+      text += fmt::format("{:>9.1f} {}{:>7.1f}% of {:.0f}", t.rate, t.unit, percent, t.ceiling);
+      json += fmt::format(R"(, "rate": {:.2f}, "unit": "{}", "ceiling": {:.2f}, "percent": {:.2f})", t.rate, t.unit,
+                          t.ceiling, percent);
+    }
+    say(options, text);
+    append(all, "{" + json + "}");
+  }
+  return all;
+}
+
+// Adds the version's checks to `total`.
+std::string examine(const Options& options, const Subject& subject, bool may_decline_all, Score& total) {
   Score score = check_version(subject);
   if (score.passed + score.failed == 0 && !may_decline_all) {
     score.failed = 1;
     score.first_failure = "it took none of this day's cases; a launcher returns true once it has started its kernels";
   }
-  report.line(fmt::format("  checks: {} passed, {} failed, {} skipped", score.passed, score.failed, score.skipped));
-  if (score.failed > 0) report.line("  WRONG: " + score.first_failure);
+  total = {total.passed + score.passed, total.failed + score.failed, total.skipped + score.skipped};
+  say(options, "  checks: " + counts(score));
+  if (score.failed > 0) say(options, "  WRONG: " + score.first_failure);
 
-  auto timings = nlohmann::json::array();
   const bool timed = subject.device == Device::cuda && score.failed == 0 && score.passed > 0;
-  for (const Timing& t : timed ? time_version(subject) : std::vector<Timing>{}) {
-    std::string text = fmt::format("  {:<54}{:>10.1f} us", t.what, t.seconds * 1e6);
-    timings.push_back({{"what", t.what}, {"microseconds", t.seconds * 1e6}});
-    if (t.unit != nullptr) {
-      const double percent = 100 * t.rate / t.ceiling;
-      text += fmt::format("{:>9.1f} {}{:>7.1f}% of {:.0f}", t.rate, t.unit, percent, t.ceiling);
-      timings.back().update({{"rate", t.rate}, {"unit", t.unit}, {"ceiling", t.ceiling}, {"percent", percent}});
-    }
-    report.line(text);
-  }
-  report.data["versions"].push_back({{"name", version.name},
-                                     {"passed", score.passed},
-                                     {"failed", score.failed},
-                                     {"skipped", score.skipped},
-                                     {"first_failure", score.first_failure},
-                                     {"timings", timings}});
-  return score;
+  return fmt::format(R"({{"name": {}, {}, "first_failure": {}, "timings": [{}]}})", json_string(subject.version),
+                     json_counts(score), json_string(score.first_failure), timed ? show_timings(options, subject) : "");
 }
 
-// Returns whether all is right.
-bool examine_day(Report& report, Device device, const Lesson& lesson, const std::string& only) {
+std::string examine_day(const Options& options, Device device, Score& total) {
+  const Lesson& lesson = find_lesson(device, options.day);
   std::vector<Version> versions = lesson.versions;
-  std::erase_if(versions, [&](const Version& version) { return !only.empty() && version.name != only; });
-  if (versions.empty() && !only.empty()) {
-    fail<InputError>("day ", lesson.day, " has no version '", only, "'; it has ", version_names(lesson));
+  std::erase_if(versions, [&](const Version& v) { return !options.version.empty() && v.name != options.version; });
+  if (versions.empty()) {
+    fail<InputError>("day ", lesson.day, " has no version '", options.version, "'; it has ", version_names(lesson));
   }
 
   const Card& card = driver(device).card;
   const bool lacking = lesson.capability > (device == Device::cuda ? card.capability : 0);
-  report.line(fmt::format("Day {}: {}", lesson.day, lesson.title));
-  report.line(device == Device::cuda ? "On " + card.name + "."
-                                     : "The kernels run on the CPU, on a simulated card, so there are no timings.");
-  if (lacking) report.line("This day needs " + needs(lesson) + ", so only a part of it can be checked here.");
+  say(options, fmt::format("Day {}: {}", lesson.day, lesson.title));
+  say(options, device == Device::cuda ? "On " + card.name + "."
+                                      : "The kernels run on the CPU, on a simulated card, so there are no timings.");
+  if (lacking) say(options, "This day needs " + needs(lesson) + ", so only a part of it can be checked here.");
 
-  Score total;
+  std::string results;
   for (const Version& version : versions) {
-    const Score score = examine(report, {device, lesson.day, version.name}, version, lacking);
-    total = {total.passed + score.passed, total.failed + score.failed, total.skipped + score.skipped};
+    say(options, fmt::format("\n{}: {}", version.name, version.idea));
+    append(results, examine(options, {device, lesson.day, version.name}, lacking, total));
   }
-  report.line(fmt::format("\n{} passed, {} failed, {} skipped", total.passed, total.failed, total.skipped));
-  report.data.update({{"day", lesson.day},
-                      {"device", name_of(device)},
-                      {"passed", total.passed},
-                      {"failed", total.failed},
-                      {"skipped", total.skipped}});
-  return total.failed == 0;
+  say(options, "\n" + counts(total));
+  return fmt::format(R"({{"day": {}, "device": "{}", {}, "versions": [{}]}})", lesson.day, name_of(device),
+                     json_counts(total), results);
 }
 
 int run(const Options& options) {
@@ -166,13 +173,11 @@ int run(const Options& options) {
     return 0;
   }
   const Device device = device_named(options.device);
-  if (device == Device::cuda) driver(device);  // says why, if there is no card
-  Report report(options.json);
-  if (options.day.empty()) list_days(report, device);
-  const bool right =
-      options.day.empty() || examine_day(report, device, find_lesson(device, options.day), options.version);
-  report.finish();
-  return right ? 0 : 1;
+  driver(device);  // says why, if there is no card
+  Score total;
+  const std::string json = options.day.empty() ? list_days(options, device) : examine_day(options, device, total);
+  if (options.json) fmt::print("{}\n", json);
+  return total.failed == 0 ? 0 : 1;
 }
 
 }  // namespace
