@@ -1,38 +1,14 @@
-// Part of days 15 and 16: the steps of a residual block that are not products, done on values that a kernel already
-// has.
+// Part of days 15 and 16: the hidden layer of a residual block, on values that a kernel already has.
 #pragma once
 
-#include "device/fused_jobs.hpp"
+#include "quick_activations.cuh"
 #include "reduce.cuh"
-#include "tiles.cuh"
+#include "tile_products.cuh"
 
 namespace dl::gpu {
 
-// RMSNorm of a tile's rows, in place; `width` of its columns are real. Each row gets an equal part of the team, which
-// must have a thread or more for each. finish(row, col, pack) may change each pack before it is stored.
-// Returns 1 / rms of this thread's row.
-template <typename T, typename Finish>
-__device__ __forceinline__ float normalize_rows(Tile<T> tile, int64_t width, float eps, Team team, Finish finish) {
-  const int lanes = team.size / tile.rows, row = team.member / lanes, first = team.member % lanes * 8;
-  float squares = 0;
-#pragma unroll 4
-  for (int col = first; col < tile.cols; col += lanes * 8) {
-    const Pack<float, 8> x = load_aligned<8>(tile.at(row, col));
-    for (int i = 0; i < 8; ++i) squares += x[i] * x[i];
-  }
-  const float inverse_rms = inverse_rms_of(warp_sum(squares, lanes), width, eps);
-#pragma unroll 2
-  for (int col = first; col < tile.cols; col += lanes * 8) {
-    Pack<float, 8> x = load_aligned<8>(tile.at(row, col));
-    for (int i = 0; i < 8; ++i) x[i] *= inverse_rms;
-    finish(row, col, x);
-    store_aligned(tile.at(row, col), x);
-  }
-  return inverse_rms;
-}
-
 // N units of a hidden layer. A plain layer is a gated one whose `up` is 1. index(i) gives unit i's place in the whole
-// [rows, hidden] matrix, which decides whether it is dropped.
+// [rows, units] matrix, which decides whether it is dropped.
 template <int N>
 struct HiddenUnits {
   using Values = Pack<float, N>;
@@ -41,23 +17,21 @@ struct HiddenUnits {
   template <typename Index>
   __device__ __forceinline__ Values forward(const HiddenLayer& layer, uint64_t key, Index index) const {
     Values h;
-    with_activation(layer.activation, [&](auto f) {
+    with_activation<Half>(layer.activation, [&](auto f) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) h[i] = gate_value(f, gate[i], layer.gated ? up[i] : 1.0F);
+      for (int i = 0; i < N; ++i) h[i] = gate_value(f, gate[i], up[i]);
     });
-    drop(h, layer, key, index);
+    if (layer.dropout.key != nullptr) drop(h, layer, kept_units(layer, key, index));
     return h;
   }
 
   // Turns gate and up into their gradients. It returns h too, which costs next to nothing more.
   template <typename Index>
   __device__ __forceinline__ Values backward(const HiddenLayer& layer, uint64_t key, Index index, Values dh) {
+    uint32_t kept = 0;
+    if (layer.dropout.key != nullptr) drop(dh, layer, kept = kept_units(layer, key, index));
     Values h;
-    drop(dh, layer, key, index);
-    if (!layer.gated) {
-      for (int i = 0; i < N; ++i) up[i] = 1;
-    }
-    with_activation(layer.activation, [&](auto f) {
+    with_activation<Half>(layer.activation, [&](auto f) {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         const GateGradients<float> d = gate_gradients(f, gate[i], up[i], dh[i]);
@@ -66,21 +40,53 @@ struct HiddenUnits {
         up[i] = d.up;
       }
     });
-    drop(h, layer, key, index);
+    if (layer.dropout.key != nullptr) drop(h, layer, kept);
     return h;
   }
 
  private:
+  // A bit for each unit.
   template <typename Index>
-  __device__ __forceinline__ static void drop(Values& values, const HiddenLayer& layer, uint64_t key, Index index) {
-    if (layer.dropout.key == nullptr) return;
+  __device__ __forceinline__ static uint32_t kept_units(const HiddenLayer& layer, uint64_t key, Index index) {
+    uint32_t kept = 0;
 #pragma unroll
-    for (int i = 0; i < N; ++i) values[i] *= layer.dropout.factor<float>(key, index(i));
+    for (int i = 0; i < N; ++i) kept |= layer.dropout.keeps(key, index(i)) ? 1U << i : 0;
+    return kept;
+  }
+
+  __device__ __forceinline__ static void drop(Values& values, const HiddenLayer& layer, uint32_t kept) {
+    const auto scale = static_cast<float>(layer.dropout.scale);
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] *= (kept & 1U << i) != 0 ? scale : 0;
   }
 };
 
 __device__ inline uint64_t dropout_key(const HiddenLayer& layer) {
   return layer.dropout.key != nullptr ? *layer.dropout.key : 0;
+}
+
+template <int N>
+__device__ __forceinline__ float sum_of_squares(const Pack<float, N>& x) {
+  float sum = 0;
+  for (int i = 0; i < N; ++i) sum += x[i] * x[i];
+  return sum;
+}
+
+// Eight elements times eight others. The hardware multiplies 16-bit pairs as they are, with the same one rounding.
+template <typename T>
+__device__ __forceinline__ void multiply_in_place(T* values, const T* factors) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;
+  auto words = *reinterpret_cast<const Pack<uint32_t, 4>*>(values);
+  const auto by = *reinterpret_cast<const Pack<uint32_t, 4>*>(factors);
+  for (int i = 0; i < 4; ++i)
+    words[i] = same_bits<uint32_t>(__hmul2(same_bits<Pair>(words[i]), same_bits<Pair>(by[i])));
+  *reinterpret_cast<Pack<uint32_t, 4>*>(values) = words;
+#else
+  Pack<float, 8> product = load_aligned<8>(values);
+  product *= load_aligned<8>(factors);
+  store_aligned(values, product);
+#endif
 }
 
 }  // namespace dl::gpu

@@ -32,7 +32,7 @@ __global__ void add(const float* a, const float* b, float* out, int64_t count) {
 // returns false to say that it does not cover this job.
 bool launch_add(const BinaryJob& job) {
   const bool plain_arrays = job.extents.rank == 1 && job.a.strides[0] == 1 && job.b.strides[0] == 1;
-  if (!job.function.is<math::Add>() || job.want != math::Want::value) return false;
+  if (!job.function.is<math::Add>() || job.dy) return false;
   if (!plain_arrays || job.type() != DType::f32) return false;
   const int64_t count = job.extents.count;
   launch(add, blocks_for(count), block_size, job.a.buffer.as<float>(), job.b.buffer.as<float>(), job.out.as<float>(),
@@ -54,10 +54,16 @@ __global__ void binary(BinaryJob job) {
   if (i >= job.extents.count) return;
   const C a = job.a.load<C>(job.a.offset(job.extents, i));
   const C b = job.b.load<C>(job.b.offset(job.extents, i));
-  const C dy = job.dy ? job.dy.load<C>(i) : C(0);
-  C result = 0;
-  job.function.visit([&](auto f) { result = math::evaluate(f, job.want, a, b, dy); });
-  job.out.store(i, result);
+  C value = 0, by_a = 0, by_b = 0;
+  job.function.visit([&](auto f) {
+    if (job.out) value = f.value(a, b);
+    if (job.da) by_a = f.by_a(a, b);
+    if (job.db) by_b = f.by_b(a, b);
+  });
+  if (job.out) return job.out.store(i, value);
+  const C dy = job.dy.load<C>(i);
+  if (job.da) job.da.store(i, dy * by_a);
+  if (job.db) job.db.store(i, dy * by_b);
 }
 
 bool launch_binary(const BinaryJob& job) {

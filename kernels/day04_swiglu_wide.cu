@@ -1,4 +1,4 @@
-// Day 4: SwiGLU, 16-bit types, and wide loads. Read wide.cuh beside it.
+// Day 4: SwiGLU, 16-bit types, and wide loads. Read wide.cuh and quick_activations.cuh beside it.
 //
 // Formula. SwiGLU is day 3's gate with f = SiLU from day 2: y = f(gate) * up, dgate = dy up f'(gate), dup = dy f(gate).
 //
@@ -10,6 +10,7 @@
 //   f16       1       5        10        65504     3      small gradients vanish unless they are scaled up
 //
 // They are only for storing: a kernel converts to float, computes, and rounds once at the end.
+#include "quick_activations.cuh"
 #include "wide.cuh"
 
 namespace dl::gpu {
@@ -38,16 +39,17 @@ bool launch_swiglu(const GluForwardJob& job) {
 //   thread     0         1         2
 //   elements   0 .. 7    8 .. 15   16 .. 23      a warp reads 512 bytes in a row with one instruction
 //
-// Eight times the bytes are on the way, and the work of finding an address is shared by eight elements.
+// Eight times the bytes are on the way, and the work of finding an address is shared by eight elements. Memory
+// is now so quick that there is time for only some 30 instructions an element, so the activation is made cheaper too.
 
 template <typename T, int N = pack_size<T>>
 __global__ void glu_forward(GluForwardJob job) {
-  const PackPlace<N> place(job.cols);
-  if (place.row >= job.rows) return;
+  const PackPlace<N> place(job.rows, job.cols);
+  if (place.left <= 0) return;
   const int64_t at = place.row * job.stride + place.col;
   const auto gate = load_pack<N>(job.gate.as<T>() + at, place.left), up = load_pack<N>(job.up.as<T>() + at, place.left);
   Pack<float, N> y;
-  with_activation(job.activation, [&](auto f) {
+  with_activation<T>(job.activation, [&](auto f) {
 #pragma unroll
     for (int i = 0; i < N; ++i) y[i] = gate_value(f, gate[i], up[i]);
   });
@@ -56,13 +58,13 @@ __global__ void glu_forward(GluForwardJob job) {
 
 template <typename T, int N = pack_size<T>>
 __global__ void glu_backward(GluBackwardJob job) {
-  const PackPlace<N> place(job.cols);
-  if (place.row >= job.rows) return;
+  const PackPlace<N> place(job.rows, job.cols);
+  if (place.left <= 0) return;
   const int64_t at = place.row * job.stride + place.col;
   const auto gate = load_pack<N>(job.gate.as<T>() + at, place.left), up = load_pack<N>(job.up.as<T>() + at, place.left);
   const auto dy = load_pack<N>(job.dy.as<T>() + place.row * job.cols + place.col, place.left);
   Pack<float, N> dgate, dup;
-  with_activation(job.activation, [&](auto f) {
+  with_activation<T>(job.activation, [&](auto f) {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const GateGradients<float> d = gate_gradients(f, gate[i], up[i], dy[i]);
@@ -88,17 +90,6 @@ bool launch_glu_backward(const GluBackwardJob& job) {
 
 // The same change for day 2.
 
-struct CalledFunction {
-  math::UnaryFunction function;
-  __device__ float value(float x) const { return call(function, x, false); }
-  __device__ float derivative(float x) const { return call(function, x, true); }
-  NOT_INLINED __device__ static float call(math::UnaryFunction function, float x, bool derivative) {
-    float result = 0;
-    function.visit([&](auto f) { result = derivative ? f.derivative(x) : f.value(x); });
-    return result;
-  }
-};
-
 template <typename T, typename Job, int N = pack_size<T>>
 __global__ void map(Job job) {
   const int64_t at = thread_number() * N, left = job.count - at;
@@ -115,9 +106,9 @@ __global__ void map(Job job) {
     }
   };
   if constexpr (std::is_same_v<Job, ActivationJob>) {
-    with_activation(job.function, apply);
+    with_activation<T>(job.function, apply);
   } else {
-    apply(CalledFunction{job.function});
+    apply(Called<math::UnaryFunction>{job.function});
   }
   store_pack(job.out.template as<T>() + at, x, left);
 }
@@ -140,61 +131,90 @@ bool packs_well(const Strided& operand, const Extents& extents) {
   return last_size(extents) >= 4 && last_stride(operand, extents) <= (operand.buffer ? 1 : 0);
 }
 
+// Where an operand's pack starts. Most jobs have one axis, and they are spared the general formula.
+template <int N>
+__device__ int64_t offset_of(const Strided& operand, const Extents& extents, PackPlace<N> place) {
+  if (extents.rank == 1) return operand.strides[0] == 0 ? 0 : place.col;
+  return operand.offset(extents, place.row * last_size(extents) + place.col);
+}
+
 template <typename T, int N>
-__device__ Pack<float, N> load_operand(const Strided& operand, const Extents& extents, int64_t i, int64_t left) {
-  const T* from = operand.buffer.as<T>() + operand.offset(extents, i);
-  if (last_stride(operand, extents) == 1) return load_pack<N>(from, left);
+__device__ Pack<float, N> load_operand(const Strided& operand, const Extents& extents, PackPlace<N> place) {
+  const T* from = operand.buffer.as<T>() + offset_of(operand, extents, place);
+  if (last_stride(operand, extents) == 1) return load_pack<N>(from, place.left);
   const float value = operand.buffer ? float(*from) : static_cast<float>(operand.constant);
   Pack<float, N> values;
   for (int j = 0; j < N; ++j) values[j] = value;
   return values;
 }
 
+// Power's code is too long to copy N times, and stays with day 1.
+template <typename Body>
+__device__ __forceinline__ void visit_all_but_power(const math::BinaryFunction& function, Body body) {
+  function.visit([&]<typename F>(F f) {
+    if constexpr (!std::is_same_v<F, math::Power>) body(f);
+  });
+}
+
 template <typename T, int N = pack_size<T>>
-__global__ void binary(BinaryJob job) {
-  const PackPlace<N> place(last_size(job.extents));
-  const int64_t at = place.row * last_size(job.extents) + place.col;
-  if (at >= job.extents.count) return;
-  auto a = load_operand<T, N>(job.a, job.extents, at, place.left);
-  const auto b = load_operand<T, N>(job.b, job.extents, at, place.left);
-  const auto dy = job.dy ? load_pack<N>(job.dy.as<T>() + at, place.left) : a;
-  job.function.visit([&]<typename F>(F f) {
-    if constexpr (!std::is_same_v<F, math::Power>) {  // too long to copy N times
-#pragma unroll
-      for (int i = 0; i < N; ++i) a[i] = math::evaluate(f, job.want, a[i], b[i], dy[i]);
+__global__ void binary_forward(BinaryJob job, int64_t rows, int64_t cols) {
+  const PackPlace<N> place(rows, cols);
+  if (place.left <= 0) return;
+  auto a = load_operand<T>(job.a, job.extents, place);
+  const auto b = load_operand<T>(job.b, job.extents, place);
+  visit_all_but_power(job.function, [&](auto f) {
+    for (int i = 0; i < N; ++i) a[i] = f.value(a[i], b[i]);
+  });
+  const int64_t at = place.row * cols + place.col;
+  job.out.type == DType::u8 ? store_pack(job.out.as<uint8_t>() + at, a, place.left)
+                            : store_pack(job.out.as<T>() + at, a, place.left);
+}
+
+template <typename T, int N = pack_size<T>>
+__global__ void binary_backward(BinaryJob job, int64_t rows, int64_t cols) {
+  const PackPlace<N> place(rows, cols);
+  if (place.left <= 0) return;
+  const int64_t at = place.row * cols + place.col;
+  const auto a = load_operand<T>(job.a, job.extents, place), b = load_operand<T>(job.b, job.extents, place);
+  const auto dy = load_pack<N>(job.dy.as<T>() + at, place.left);
+  Pack<float, N> da, db;
+  visit_all_but_power(job.function, [&](auto f) {
+    for (int i = 0; i < N; ++i) {
+      da[i] = dy[i] * f.by_a(a[i], b[i]);
+      db[i] = dy[i] * f.by_b(a[i], b[i]);
     }
   });
-  if (job.out.type == DType::u8) return store_pack(job.out.as<uint8_t>() + at, a, place.left);
-  store_pack(job.out.as<T>() + at, a, place.left);
+  if (job.da) store_pack(job.da.as<T>() + at, da, place.left);
+  if (job.db) store_pack(job.db.as<T>() + at, db, place.left);
 }
 
 bool launch_binary(const BinaryJob& job) {
   if (job.function.is<math::Power>() || !packs_well(job.a, job.extents) || !packs_well(job.b, job.extents))
     return false;
   if (job.a.buffer && job.b.buffer && job.a.buffer.type != job.b.buffer.type) return false;
-  const int64_t cols = last_size(job.extents);
+  const int64_t cols = last_size(job.extents), rows = job.extents.count / cols;
   return with_common_type(job.type(), [&]<typename T>(T) {
-    launch(binary<T>, PackPlace<pack_size<T>>::grid(job.extents.count / cols, cols), block_size, job);
+    launch(job.dy ? binary_backward<T> : binary_forward<T>, PackPlace<pack_size<T>>::grid(rows, cols), block_size, job,
+           rows, cols);
   });
 }
 
 template <typename From, typename To, int N = pack_size<To>>
-__global__ void copy(CopyJob job) {
-  const PackPlace<N> place(last_size(job.extents));
-  const int64_t at = place.row * last_size(job.extents) + place.col;
-  if (at >= job.extents.count) return;
-  store_pack(job.to.buffer.as<To>() + job.to.offset(job.extents, at),
-             load_operand<From, N>(job.from, job.extents, at, place.left), place.left);
+__global__ void copy(CopyJob job, int64_t rows, int64_t cols) {
+  const PackPlace<N> place(rows, cols);
+  if (place.left <= 0) return;
+  To* to = job.to.buffer.as<To>() + offset_of(job.to, job.extents, place);
+  store_pack(to, load_operand<From>(job.from, job.extents, place), place.left);
 }
 
 bool launch_copy(const CopyJob& job) {
   if (job.mask.buffer || !packs_well(job.from, job.extents) || last_stride(job.to, job.extents) != 1) return false;
   if (!job.from.buffer && job.to.buffer.type != DType::f32) return false;  // through a float, it would round twice
-  const int64_t cols = last_size(job.extents);
+  const int64_t cols = last_size(job.extents), rows = job.extents.count / cols;
   bool taken = false;
   with_common_type(job.from.buffer.type, [&]<typename From>(From) {
     taken = with_common_type(job.to.buffer.type, [&]<typename To>(To) {
-      launch(copy<From, To>, PackPlace<pack_size<To>>::grid(job.extents.count / cols, cols), block_size, job);
+      launch(copy<From, To>, PackPlace<pack_size<To>>::grid(rows, cols), block_size, job, rows, cols);
     });
   });
   return taken;

@@ -80,7 +80,7 @@ bool launch_tree(const ReduceJob& job) {
 
 template <typename State, typename T>
 __global__ void reduce_parts(ReduceJob job, int team, int64_t parts, State* states) {
-  const int64_t outputs = job.outer * job.inner, lane = threadIdx.x % team, number = thread_number() / team;
+  const int64_t outputs = job.outer * job.inner, lane = threadIdx.x % team, number = team_number(team);
   const int64_t output = number % outputs, part = number / outputs;
   const T* x = job.x.as<T>() + first_offset(job, output);
   State state;
@@ -98,7 +98,7 @@ __global__ void reduce_parts(ReduceJob job, int team, int64_t parts, State* stat
 
 template <typename State>
 __global__ void merge_parts(ReduceJob job, int team, int64_t parts, const State* states) {
-  const int64_t output = thread_number() / team;
+  const int64_t output = team_number(team);
   const bool exists = output < job.outer * job.inner;
   State state;
   for (int64_t part = threadIdx.x % team; exists && part < parts; part += team) {

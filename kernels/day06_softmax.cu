@@ -43,81 +43,91 @@ bool launch_by_thread(const SoftmaxJob& job) {
 
 // ---- Version 2: a team for each row, as large as the row deserves. Each loop becomes a share of it and a team_sum().
 
+template <typename C>
+struct Maximum {
+  C value;
+  __device__ Maximum operator+(Maximum other) const { return {std::fmax(value, other.value)}; }
+};
+
 template <typename T>
 struct TeamRow {
   using C = Compute<T>;
   const T* x;
-  int64_t cols;  // 0 for a team past the last row, which still has to take part
+  int cols;  // 0 for a team past the last row, which still has to take part
   int team;
-  Largest<C> largest;
-  C total = 0;
+  C largest = -INFINITY, log_total = 0, per_total = 0;
 
-  __device__ TeamRow(const T* x, int64_t cols, int team) : x(x), cols(cols), team(team) {
-    each([&](int64_t i) { largest = largest + Largest<C>::of(C(x[i]), i); });
-    largest = team_sum(largest, team);
-    total = sum([&](int64_t i) { return std::exp(shifted(i)); });
+  __device__ TeamRow(const T* x, int cols, int team) : x(x), cols(cols), team(team) {
+    each([&](int i) { largest = std::fmax(largest, C(x[i])); });  // this passes over a NaN, but the total will not
+    largest = team_sum(Maximum<C>{largest}, team).value;
+    const C total = sum([&](int i) { return std::exp(shifted(i)); });
+    log_total = std::log(total);
+    per_total = quick_divide(C(1), total);
   }
 
   template <typename Body>
   __device__ void each(Body body) const {
-#pragma unroll 4
-    for (int64_t i = threadIdx.x & (team - 1); i < cols; i += team) body(i);
+#pragma unroll 1
+    for (int i = threadIdx.x & (team - 1); i < cols; i += team) body(i);
   }
   template <typename Term>
   __device__ C sum(Term term) const {
     C share = 0;
-    each([&](int64_t i) { share += term(i); });
+    each([&](int i) { share += term(i); });
     return team_sum(share, team);
   }
 
-  __device__ C shifted(int64_t i) const { return C(x[i]) - largest.value; }
-  __device__ C probability(int64_t i) const { return quick_divide(std::exp(shifted(i)), total); }
+  __device__ C shifted(int i) const { return C(x[i]) - largest; }
+  __device__ C probability(int i) const { return std::exp(shifted(i)) * per_total; }
 };
 
 template <typename T>
 __global__ void softmax(SoftmaxJob job, int team) {
   using C = Compute<T>;
-  const int64_t number = thread_number() / team, at = number * job.cols;
+  const int64_t number = team_number(team), at = number * job.cols;
   const TeamRow<T> row(job.x.as<T>() + at, number < job.rows ? job.cols : 0, team);
   T* out = job.out.as<T>() + at;
-  if (!job.dy) {
-    const C log_total = std::log(row.total);
-    return row.each([&](int64_t i) { out[i] = T(job.log ? row.shifted(i) - log_total : row.probability(i)); });
-  }
+  if (!job.dy)
+    return row.each([&](int i) { out[i] = T(job.log ? row.shifted(i) - row.log_total : row.probability(i)); });
   const T* dy = job.dy.as<T>() + at;
-  const C pull = row.sum([&](int64_t i) { return C(dy[i]) * (job.log ? 1 : row.probability(i)); });
-  row.each([&](int64_t i) {
+  const C pull = row.sum([&](int i) { return C(dy[i]) * (job.log ? 1 : row.probability(i)); });
+  row.each([&](int i) {
     const C p = row.probability(i);
     out[i] = T(job.log ? C(dy[i]) - p * pull : p * (C(dy[i]) - pull));
   });
 }
 
-// This thread's share of one row's loss.
+// Adds this thread's share of one row to `sums`. The row counts as correct if its label is its first largest logit.
 template <typename T>
-__device__ LossSums cross_entropy_row(const CrossEntropyJob& job, int64_t number, int team) {
+__device__ void add_row(const CrossEntropyJob& job, int64_t number, int team, LossSums& sums) {
   using C = Compute<T>;
   const bool exists = number < job.rows;
-  const int32_t label = exists ? job.labels[number] : 0;
-  const TeamRow<T> row(job.logits.as<T>() + number * job.classes, exists ? job.classes : 0, team);
-  const C log_total = std::log(row.total), per_row = 1 / C(job.rows);
+  const int label = exists ? job.labels[number] : 0, classes = static_cast<int>(job.classes);
+  const TeamRow<T> row(job.logits.as<T>() + number * classes, exists ? classes : 0, team);
+  const C per_row = quick_divide(C(1), C(job.rows));
+  const Wanted<C> wanted(C(job.smoothing), classes);
+  T* slope = job.slope.as<T>() + number * classes;
   C loss = 0;
-  row.each([&](int64_t i) {
-    const C wanted = wanted_probability(i == label, C(job.smoothing), job.classes);
-    loss -= fade(row.shifted(i) - log_total, wanted);
-    if (job.slope) job.slope.as<T>()[number * job.classes + i] = T((row.probability(i) - wanted) * per_row);
+  int misses = 0;
+  row.each([&](int i) {
+    const C shifted = row.shifted(i), t = wanted.of(i == label);
+    loss -= fade(shifted - row.log_total, t);
+    if (i <= label && (shifted == 0) != (i == label)) ++misses;
+    if (job.slope) slope[i] = T((row.probability(i) - t) * per_row);
   });
-  if (label < 0 || label >= job.classes) return {.loss = NAN, .bad_row = number};
-  const bool is_first = (threadIdx.x & (team - 1)) == 0;
-  return {.loss = loss, .correct = is_first && row.largest.index == label ? 1.0 : 0.0};
+  misses = team_sum(misses, team);
+  sums.loss += loss;
+  if (exists && misses == 0 && (threadIdx.x & (team - 1)) == 0) sums.correct += 1;
+  if (label < 0 || label >= classes) sums = sums + LossSums{.loss = NAN, .bad_row = number};
 }
 
 template <typename T>
 __global__ void __launch_bounds__(1024) cross_entropy(CrossEntropyJob job, int team, GridSum<LossSums> grid_sum) {
-  const int teams = blockDim.x / team;
+  const int teams = blockDim.x / team, own = threadIdx.x / team;
   wait_for_previous_kernel();
   LossSums sums;
   for (int64_t first = int64_t{blockIdx.x} * teams; first < job.rows; first += int64_t{gridDim.x} * teams) {
-    sums = sums + cross_entropy_row<T>(job, first + threadIdx.x / team, team);
+    add_row<T>(job, first + own, team, sums);
   }
   if (!grid_sum.add_up(sums)) return;
   note_bad_label(sums, job.labels, job.classes, job.outputs.faults);
@@ -125,6 +135,7 @@ __global__ void __launch_bounds__(1024) cross_entropy(CrossEntropyJob job, int t
 }
 
 bool launch_softmax(const SoftmaxJob& job) {
+  if (job.cols > 1 << 30) return false;
   const int team = team_for(job.cols / 8, block_size);
   with_floating_type(job.x.type,
                      [&]<typename T>(T) { launch(softmax<T>, blocks_for(job.rows * team), block_size, job, team); });
@@ -134,9 +145,9 @@ bool launch_softmax(const SoftmaxJob& job) {
 // A small batch is quickest in a single block, which has no other to meet. __launch_bounds__ above tells the compiler
 // to leave enough registers for a block that large.
 bool launch_cross_entropy(const CrossEntropyJob& job) {
-  const int team = team_for(divide_up(job.classes, 4), block_size);
+  const int team = team_for(divide_up(job.classes, 5), block_size);
   const int threads = job.rows * team <= 1024 ? max(32, team_for(job.rows * team, 1024)) : block_size;
-  const dim3 grid(min(divide_up(job.rows * team, threads), int64_t{8} * card().multiprocessors));
+  const dim3 grid(min(divide_up(job.rows * team, threads), int64_t{4} * card().multiprocessors));
   with_floating_type(job.logits.type, [&]<typename T>(T) {
     launch(cross_entropy<T>, grid, Block(threads).overlapping(), job, team, GridSum<LossSums>(grid));
   });

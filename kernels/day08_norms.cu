@@ -129,7 +129,7 @@ struct TeamRow {
 
 template <typename T, int N = pack_size<T>>
 __global__ void forward(NormForwardJob job, int team) {
-  const TeamRow<T> row(job.shape, thread_number() / team, team);
+  const TeamRow<T> row(job.shape, team_number(team), team);
   const auto norm = row.measure(job.x, job.shape);
   row.each_pack([&](int64_t col) {
     auto x = row.of_row(job.x, col);

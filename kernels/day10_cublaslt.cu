@@ -10,6 +10,7 @@
 // registers anyway. cuBLASLt can add another matrix there, which is how a block's residual is added. It cannot do most
 // of our activations, so here those take one more pass; day 15 writes its own products in order to have its own
 // epilogues.
+#include "quick_activations.cuh"
 #include "wide.cuh"
 
 #ifdef __CUDACC__
@@ -25,8 +26,8 @@ namespace {
 
 template <typename T, int N = pack_size<T>>
 __global__ void add_bias_and_activate(EpilogueJob job) {
-  const PackPlace<N> place(job.cols);
-  if (place.row >= job.rows) return;
+  const PackPlace<N> place(job.rows, job.cols);
+  if (place.left <= 0) return;
   const int64_t at = place.row * job.cols + place.col;
   auto z = load_pack<N>(job.z.as<T>() + at, place.left);
   if (job.bias) {  // it has the weights' type, which is not z's if z is wide
@@ -38,7 +39,7 @@ __global__ void add_bias_and_activate(EpilogueJob job) {
   if constexpr (std::is_same_v<T, double>) {
     job.activation.visit([&](auto f) { z = {f.value(z[0]), f.value(z[1])}; });
   } else {
-    with_activation(job.activation, [&](auto f) {
+    with_activation<T>(job.activation, [&](auto f) {
 #pragma unroll
       for (int i = 0; i < N; ++i) z[i] = f.value(z[i]);
     });
@@ -72,20 +73,26 @@ cublasLtHandle_t library() {
   return handle;
 }
 
+// Rows that start `stride` elements apart.
+struct Rows {
+  Buffer buffer;
+  int64_t rows, cols, stride;
+};
+
 struct Operands {
-  Matrix a, b, c;
+  Rows a, b, c;
   const void* addend;  // laid out as c
 };
 
 Operands operands_of(const ProductJob& job) {
   const auto stored = [](Buffer buffer, int64_t rows, int64_t cols, bool transposed) {
-    return transposed ? Matrix{buffer, cols, rows, rows} : Matrix{buffer, rows, cols, cols};
+    return transposed ? Rows{buffer, cols, rows, rows} : Rows{buffer, rows, cols, cols};
   };
   return {stored(job.a, job.m, job.k, job.a_transposed), stored(job.b, job.k, job.n, job.b_transposed),
           stored(job.c, job.m, job.n, false), job.addend.data};
 }
 
-std::shared_ptr<cublasLtMatrixLayoutOpaque_t> layout_of(const Matrix& matrix) {
+std::shared_ptr<cublasLtMatrixLayoutOpaque_t> layout_of(const Rows& matrix) {
   constexpr cudaDataType types[] = {CUDA_R_64F, CUDA_R_32F, CUDA_R_16F, CUDA_R_16BF};
   cublasLtMatrixLayout_t layout = nullptr;
   check_library(
@@ -168,16 +175,16 @@ bool launch_library(const ProductJob& job) {
 // The library's fast kernels use wide loads, so every row must start on 16 bytes. When a large product's rows do not,
 // copying them to rows that do costs far less than its slow kernels would.
 
-bool rows_are_aligned(const Matrix& matrix) {
+bool rows_are_aligned(const Rows& matrix) {
   return is_aligned(matrix.buffer.data, 16) && matrix.stride * size_of(matrix.buffer.type) % 16 == 0;
 }
 
-int64_t padded_bytes(const Matrix& matrix) {
+int64_t padded_bytes(const Rows& matrix) {
   if (rows_are_aligned(matrix)) return 0;
   return round_up(matrix.rows * round_up(matrix.cols, 64) * size_of(matrix.buffer.type), 256);
 }
 
-void copy_rows(const Matrix& to, const Matrix& from) {
+void copy_rows(const Rows& to, const Rows& from) {
   if (to.buffer.data == from.buffer.data) return;
   const Extents extents{2, {to.rows, to.cols}, to.rows * to.cols};
   delegate(CopyJob{extents, {to.buffer, 0, {to.stride, 1}}, {from.buffer, 0, {from.stride, 1}}, {}});
@@ -190,7 +197,7 @@ bool launch_padded(const ProductJob& job) {
   char* scratch = workspace<char>(library_bytes + bytes);
   char* next = scratch + library_bytes;
   Operands padded = given;
-  for (Matrix* matrix : {&padded.a, &padded.b, &padded.c}) {
+  for (Rows* matrix : {&padded.a, &padded.b, &padded.c}) {
     const int64_t size = padded_bytes(*matrix);
     if (size > 0) *matrix = {{next, matrix->buffer.type}, matrix->rows, matrix->cols, round_up(matrix->cols, 64)};
     next += size;

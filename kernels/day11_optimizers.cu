@@ -45,23 +45,33 @@ struct TensorList {
 // The tensor of this block, and the packs of this thread.
 template <typename C>
 struct Share {
+  using Packs = Pack<C, N>[packs_per_thread];
   const UpdateSlot* slot;
   int64_t first;
+  int left;
 
   __device__ explicit Share(const TensorList& list) {
     int i = 0;
     while (i + 1 < list.count && static_cast<int>(blockIdx.x) >= list.first_block[i + 1]) ++i;
     slot = &list.slots[i];
     first = int64_t{blockIdx.x - list.first_block[i]} * weights_per_block + threadIdx.x * N;
+    left = static_cast<int>(min(slot->count - first, int64_t{weights_per_block}));
   }
-  __device__ int64_t at(int pack) const { return first + pack * block_size * N; }
 
-  __device__ Pack<C, N> load(const void* tensor, int pack) const {
-    return load_pack<N>(static_cast<const C*>(tensor) + at(pack), tensor != nullptr ? slot->count - at(pack) : 0);
+  // SGD has no squares, so a tensor may be missing.
+  __device__ __forceinline__ void load(const void* tensor, Packs& packs) const {
+    const C* from = static_cast<const C*>(tensor) + first;
+#pragma unroll
+    for (int p = 0; p < packs_per_thread; ++p) {
+      packs[p] = load_pack<N>(from + p * block_size * N, tensor != nullptr ? left - p * block_size * N : 0);
+    }
   }
   template <typename T>
-  __device__ void store(void* tensor, int pack, const Pack<C, N>& values) const {
-    if (tensor != nullptr) store_pack(static_cast<T*>(tensor) + at(pack), values, slot->count - at(pack));
+  __device__ __forceinline__ void store(void* tensor, const Packs& packs) const {
+    if (tensor == nullptr) return;
+    T* to = static_cast<T*>(tensor) + first;
+#pragma unroll
+    for (int p = 0; p < packs_per_thread; ++p) store_pack(to + p * block_size * N, packs[p], left - p * block_size * N);
   }
 };
 
@@ -72,10 +82,10 @@ __global__ void add_squares(const __grid_constant__ TensorList list, UpdateState
                             GridSum<double> grid_sum) {
   const Share<C> share(list);
   wait_for_previous_kernel();
+  Pack<C, N> packs[packs_per_thread];
+  share.load(share.slot->gradient, packs);
   double sum = 0;
-#pragma unroll
-  for (int pack = 0; pack < packs_per_thread; ++pack) {
-    const Pack<C, N> g = share.load(share.slot->gradient, pack);
+  for (const Pack<C, N>& g : packs) {
     for (int i = 0; i < N; ++i) sum += double{g[i]} * g[i];
   }
   if (grid_sum.add_up(sum)) state->squared_norm = sum + (is_first ? 0 : state->squared_norm);
@@ -83,40 +93,36 @@ __global__ void add_squares(const __grid_constant__ TensorList list, UpdateState
 
 // `tickets` is given to a step's last launch. The last of its blocks to have read the state may advance it.
 template <typename C>
-__global__ void __launch_bounds__(block_size, 4)
-    update(const __grid_constant__ TensorList list, UpdateJob job, unsigned* tickets) {
+__global__ void __launch_bounds__(block_size, sizeof(C) == 4 ? 4 : 2)
+    update(const __grid_constant__ TensorList list, const __grid_constant__ UpdateJob job, unsigned* tickets) {
   __shared__ UpdatePlan<C> shared_plan;
   const Share<C> share(list);
   const UpdateSlot& slot = *share.slot;
+  if (threadIdx.x == 0) shared_plan = plan_update<C>(job.rule, *job.state);
   Pack<C, N> w[packs_per_thread], m[packs_per_thread], s[packs_per_thread], g[packs_per_thread];
-#pragma unroll
-  for (int pack = 0; pack < packs_per_thread; ++pack) {
-    w[pack] = share.load(slot.master, pack);
-    m[pack] = share.load(slot.mean, pack);
-    s[pack] = share.load(slot.square, pack);
-  }
+  share.load(slot.master, w);
+  share.load(slot.mean, m);
+  share.load(slot.square, s);
   wait_for_previous_kernel();
-#pragma unroll
-  for (int pack = 0; pack < packs_per_thread; ++pack) g[pack] = share.load(slot.gradient, pack);
-  if (threadIdx.x == 0) shared_plan = plan_update<C>(job.rule, *job.state, *job.faults, job.loss_scale);
+  share.load(slot.gradient, g);
+  if (threadIdx.x == 0) shared_plan.heed(job.rule, *job.state, *job.faults, job.loss_scale);
   __syncthreads();
   const bool advances = threadIdx.x == 0 && tickets != nullptr && is_last_block(tickets);
 
-  const UpdatePlan<C> plan = shared_plan;
-  const C decay = slot.decays ? plan.weight_decay : 0;
+  const UpdatePlan<C>& plan = shared_plan;
+  if (!plan.skip) {
+    const C decay = slot.decays ? plan.weight_decay : 0;
 #pragma unroll
-  for (int pack = 0; pack < packs_per_thread; ++pack) {
-    if (plan.skip) break;
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      w[pack][i] = plan.adam ? adamw_update(plan, decay, w[pack][i], g[pack][i], m[pack][i], s[pack][i])
-                             : sgd_update(plan, decay, w[pack][i], g[pack][i], m[pack][i]);
+    for (int p = 0; p < packs_per_thread; ++p) {
+      for (int i = 0; job.rule.adam && i < N; ++i)
+        w[p][i] = adamw_update(plan, decay, w[p][i], g[p][i], m[p][i], s[p][i]);
+      for (int i = 0; !job.rule.adam && i < N; ++i) w[p][i] = sgd_update(plan, decay, w[p][i], g[p][i], m[p][i]);
     }
-    share.template store<C>(slot.master, pack, w[pack]);
-    share.template store<C>(slot.mean, pack, m[pack]);
-    share.template store<C>(slot.square, pack, s[pack]);
-    if (slot.copy.type == DType::bf16) share.template store<BFloat16>(slot.copy.data, pack, w[pack]);
-    if (slot.copy.type == DType::f16) share.template store<Half>(slot.copy.data, pack, w[pack]);
+    share.template store<C>(slot.master, w);
+    share.template store<C>(slot.mean, m);
+    share.template store<C>(slot.square, s);
+    if (slot.copy.type == DType::bf16) share.template store<BFloat16>(slot.copy.data, w);
+    if (slot.copy.type == DType::f16) share.template store<Half>(slot.copy.data, w);
   }
   if (advances) finish_update(job.rule, job.state, job.faults, job.loss_scale);
 }

@@ -24,12 +24,12 @@ __device__ DataPosition take_position(const GatherJob& job, unsigned* tickets) {
   wait_for_previous_kernel();
   if (threadIdx.x == 0) position = *job.position;
   __syncthreads();
-  if (threadIdx.x == 0 && is_last_block(tickets)) *job.position = advanced(position, job.batch, job.rows);
+  if (threadIdx.x == block_size - 1 && is_last_block(tickets)) *job.position = advanced(position, job.batch, job.rows);
   return position;
 }
 
-__device__ void copy_target(const GatherJob& job, int64_t row, int64_t source, int64_t lane, int64_t team) {
-  for (int64_t i = lane; i < job.target_words; i += team) {
+__device__ void copy_target(const GatherJob& job, int64_t row, int64_t source) {
+  for (int64_t i = 0; i < job.target_words; ++i) {
     job.y[row * job.target_words + i] = job.targets[source * job.target_words + i];
   }
 }
@@ -44,7 +44,7 @@ __global__ void gather_elements(GatherJob job, unsigned* tickets) {
   const int64_t source = job.source_row(position, row);
   const C feature = job.features.load<C>(source * job.cols + col);
   job.x.store(thread_number(), (feature - job.mean.as<C>()[col]) * job.scale.as<C>()[col]);
-  copy_target(job, row, source, col, job.cols);
+  if (col == 0) copy_target(job, row, source);
 }
 
 bool launch_gather_elements(const GatherJob& job) {
@@ -85,34 +85,38 @@ bool launch_next_key(const NextKeyJob& job) {
   return true;
 }
 
-// ---- Version 2: a team for each row, with wide loads.
+// ---- Version 2: a thread works out each row's source, once. Then a team copies the row, with wide loads.
 
 template <typename From, typename T>
-__global__ void gather_rows(GatherJob job, int team, unsigned* tickets) {
+__global__ void gather_rows(GatherJob job, int team, int block_rows, unsigned* tickets) {
+  __shared__ int64_t sources[block_size];
+  const int64_t top = int64_t{blockIdx.x} * block_rows;
+  const auto rows = static_cast<int>(min(job.batch - top, int64_t{block_rows})), cols = static_cast<int>(job.cols);
+  const int first_row = threadIdx.x / team, first_col = threadIdx.x % team * 8, teams = block_size / team;
   const DataPosition position = take_position(job, tickets);
-  const int lane = threadIdx.x % team;
-  for (int64_t row = thread_number() / team; row < job.batch; row += thread_count() / team) {
-    const int64_t source = job.source_row(position, row);
-    for (int64_t col = lane * 8; col < job.cols; col += team * 8) {
-      const int64_t left = job.cols - col;
-      const auto features = load_pack<8>(job.features.as<From>() + source * job.cols + col, left);
-      const auto mean = load_pack<8>(job.mean.as<float>() + col, left);
-      auto x = load_pack<8>(job.scale.as<float>() + col, left);
-      for (int i = 0; i < 8; ++i) x[i] *= static_cast<float>(features[i]) - mean[i];
-      store_pack(job.x.as<T>() + row * job.cols + col, x, left);
+  if (static_cast<int>(threadIdx.x) < rows) sources[threadIdx.x] = job.source_row(position, top + threadIdx.x);
+  __syncthreads();
+  for (int col = first_col; col < cols; col += team * 8) {
+    const auto mean = load_pack<8>(job.mean.as<float>() + col, cols - col);
+    const auto scale = load_pack<8>(job.scale.as<float>() + col, cols - col);
+    for (int row = first_row; row < rows; row += teams) {
+      auto x = load_pack<8>(job.features.as<From>() + sources[row] * cols + col, cols - col);
+      for (int i = 0; i < 8; ++i) x[i] = (x[i] - mean[i]) * scale[i];
+      store_pack(job.x.as<T>() + (top + row) * cols + col, x, cols - col);
     }
-    copy_target(job, row, source, team - 1 - lane, team);
   }
+  const int row = threadIdx.x;
+  if (row < rows) copy_target(job, top + row, sources[row]);
 }
 
 bool launch_gather_rows(const GatherJob& job) {
-  if (job.features.type != DType::u8 && job.features.type != DType::f32) return false;
-  const bool many_rows = job.batch > 64 * card().multiprocessors;  // then fewer threads share each row's shuffle
-  const int team = team_for(divide_up(job.cols, many_rows ? 16 : 8), block_size);
-  const dim3 grid(min(divide_up(job.batch * team, block_size), int64_t{16} * card().multiprocessors));
+  if ((job.features.type != DType::u8 && job.features.type != DType::f32) || job.cols > 1 << 30) return false;
+  const int team = team_for(divide_up(job.cols, 8), block_size);
+  const int block_rows = max(block_size / team, team_for(job.batch / (16 * card().multiprocessors), block_size));
   return with_common_type(job.x.type, [&]<typename T>(T) {
-    launch(job.features.type == DType::u8 ? gather_rows<uint8_t, T> : gather_rows<float, T>, grid,
-           Block(block_size).overlapping(), job, team, driver(this_device).tickets);
+    launch(job.features.type == DType::u8 ? gather_rows<uint8_t, T> : gather_rows<float, T>,
+           dim3(divide_up(job.batch, block_rows)), Block(block_size).overlapping(), job, team, block_rows,
+           driver(this_device).tickets);
   });
 }
 

@@ -1,4 +1,4 @@
-// Day 14: tensor cores. Read ptx.cuh beside version 1, and tiles.cuh beside the others.
+// Day 14: tensor cores. Read ptx.cuh beside version 1, then tiles.cuh and tile_products.cuh.
 //
 // Each multiprocessor has four units that do nothing but multiply small matrices of 16-bit numbers, adding into f32, at
 // about ten times the rate of day 9's arithmetic.
@@ -14,13 +14,15 @@
 //    ...
 //   row 7     28    29    30    31
 //
-// Training leaves plain products to cuBLASLt, which is faster still. What it takes from today is tiles.cuh.
-#include "tiles.cuh"
+// Training leaves plain products to cuBLASLt, which is faster still. What it takes from today is the tiles.
+#include "tile_products.cuh"
 
 namespace dl::gpu {
 namespace {
 
-bool is_covered(const ProductJob& job) { return !job.a_transposed && job.b_transposed && job.n <= 65535 * 8; }
+bool is_covered(const ProductJob& job) {
+  return !job.a_transposed && job.b_transposed && job.n <= 65535 * 8 && max(job.m, job.k) < 1 << 22;
+}
 
 NOT_INLINED __device__ void store_pair(const ProductJob& job, int64_t row, int64_t col, Pack<float, 2> pair) {
   for (int i = 0; i < 2; ++i) {
@@ -68,18 +70,19 @@ bool launch_by_warp(const ProductJob& job) {
 constexpr int side = 128, chunk = 48, set_bytes = 2 * tile_bytes(side, chunk);
 
 template <typename T, bool pipelined>
-__global__ void __launch_bounds__(block_size, 2) product_by_tiles(const __grid_constant__ ProductJob job) {
-  const int64_t top = int64_t{blockIdx.x} * side, left = int64_t{blockIdx.y} * side;
+__global__ void __launch_bounds__(block_size, 2)
+    product_by_tiles(const __grid_constant__ ProductJob job, Matrix a_matrix, Matrix b_matrix) {
+  const int top = blockIdx.x * side, left = blockIdx.y * side;
   const int warp_top = threadIdx.x / 32 / 4 * 64, warp_left = threadIdx.x / 32 % 4 * 32;
   const auto a = [](int c) { return Tile<T>::place(c % 2 * set_bytes, side, chunk); };
   const auto b = [](int c) { return Tile<T>::place(c % 2 * set_bytes + set_bytes / 2, side, chunk); };
   Sums<64, 32> sums;
   const auto load = [&](int c) {
-    load_tile(a(c), {job.a, job.m, job.k, job.k}, top, int64_t{c} * chunk);
-    load_tile(b(c), {job.b, job.n, job.k, job.k}, left, int64_t{c} * chunk);
+    load_tile(a(c), a_matrix, top, c * chunk);
+    load_tile(b(c), b_matrix, left, c * chunk);
   };
   const auto use = [&](int c) {
-    sums.add_product<K::across, K::across>(a(c).row_range(warp_top, 64), b(c).row_range(warp_left, 32), 0, chunk);
+    sums.add_product<K::across, K::across>(a(c).row_range(warp_top, 64), b(c).row_range(warp_left, 32), chunk / 16);
   };
 
   const auto chunks = static_cast<int>(divide_up(job.k, chunk));
@@ -103,7 +106,8 @@ template <bool pipelined>
 bool launch_tiles(const ProductJob& job) {
   return is_covered(job) && with_tensor_type(job.a.type, [&]<typename T>(T) {
            launch(product_by_tiles<T, pipelined>, dim3(divide_up(job.m, side), divide_up(job.n, side)),
-                  Block(block_size, 2 * set_bytes), job);
+                  Block(block_size, 2 * set_bytes), job, Matrix(job.a, job.m, job.k, job.k),
+                  Matrix(job.b, job.n, job.k, job.k));
          });
 }
 

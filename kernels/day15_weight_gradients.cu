@@ -1,4 +1,4 @@
-// Day 15, second part: every weight's gradient in one launch.
+// Day 15, third part: every weight's gradient in one launch.
 //
 // Formula. dw = dz^T x, and dbias = the sum of dz's rows. Nothing in backward waits for these, so it puts them off
 // (backend/fused.cpp). One such product would fill a corner of the card; together they fill all of it.
@@ -6,6 +6,8 @@
 // As on day 11, the launch takes a list, and each entry gets a run of blocks. The list also has plain sums, for
 // gradients that other kernels left in parts. Here k is the batch. If that is long and the weights are few, it is cut
 // into *splits*, each of which leaves a part, and a second launch of the same kernel adds those up.
+#include <utility>
+
 #include "tiled_product.cuh"
 
 namespace dl::gpu {
@@ -16,17 +18,22 @@ constexpr int sum_cols = 128;                   // of a sum: 32 lanes of 4
 
 // A product has an x. A sum has none: it is like a bias's gradient, but of f32 rows and exact.
 struct Entry {
-  Matrix dz, x;
-  float *weight, *bias;  // each split has its own copy, one after another
-  int64_t split_rows;
+  Matrix dz, x, weight;
+  float* bias = nullptr;  // each split has its own bias and weight, one after another
+  int units = 0;          // the length of the bias
+  int split_rows = 0;
+  int row_tiles = static_cast<int>(divide_up(units, x ? tile_rows : sum_cols));
+  int tiles = row_tiles * (x ? static_cast<int>(divide_up(weight.cols, tile_cols)) : 1);
 
-  HOST_DEVICE int row_tiles() const { return static_cast<int>(divide_up(dz.cols, x ? tile_rows : sum_cols)); }
-  HOST_DEVICE int tiles() const { return row_tiles() * (x ? static_cast<int>(divide_up(x.cols, tile_cols)) : 1); }
-  int64_t splits() const { return divide_up(dz.rows, split_rows); }
+  int splits() const { return static_cast<int>(divide_up(dz.rows, split_rows)); }
 };
 
+Entry sum_entry(const Matrix& parts, float* total, int split_rows) {
+  return {parts, {}, {}, total, parts.cols, split_rows};
+}
+
 struct EntryList {
-  static constexpr int capacity = 32;
+  static constexpr int capacity = 28;
   int count = 0;
   int first_block[capacity + 1] = {};
   Entry entries[capacity] = {};
@@ -36,19 +43,18 @@ HOST_DEVICE int set_bytes(int chunk) { return tile_bytes(chunk, tile_rows) + til
 
 template <typename T>
 __device__ void multiply_tile(const Entry& entry, int tile, int split, int chunk) {
-  const int top = tile % entry.row_tiles() * tile_rows, left = tile / entry.row_tiles() * tile_cols;
-  const int warp_top = threadIdx.x / 32 / 2 * 32, warp_left = threadIdx.x / 32 % 2 * 32;
-  const auto rows = static_cast<int>(round_up(min(entry.dz.cols - top, int64_t{tile_rows}), 32));
-  const int64_t first = split * entry.split_rows;
-  const auto length = static_cast<int>(min(entry.split_rows, entry.dz.rows - first));
-  const auto steps = [&](int c) { return static_cast<int>(round_up(min(chunk, length - c * chunk), 16)); };
-  const auto dz = [&](int c) { return Tile<T>::place(c % 2 * set_bytes(chunk), steps(c), rows); };
+  const int top = tile % entry.row_tiles * tile_rows, left = tile / entry.row_tiles * tile_cols;
+  const int warp_top = threadIdx.x / 64 * 32, warp_left = threadIdx.x / 32 % 2 * 32;
+  const int rows = min((entry.units - top + 31) / 32 * 32, tile_rows);  // the rest of the tile would be zeros
+  const int first = split * entry.split_rows, length = min(entry.split_rows, entry.dz.rows - first);
+  const auto steps = [&](int c) { return (min(chunk, length - c * chunk) + 15) / 16; };
+  const auto dz = [&](int c) { return Tile<T>::place((c & 1) * set_bytes(chunk), 16 * steps(c), tile_rows); };
   const auto x = [&](int c) {
-    return Tile<T>::place(c % 2 * set_bytes(chunk) + tile_bytes(chunk, tile_rows), steps(c), tile_cols);
+    return Tile<T>::place((c & 1) * set_bytes(chunk) + tile_bytes(chunk, tile_rows), 16 * steps(c), tile_cols);
   };
   const auto load = [&](int c) {
-    load_tile(x(c), entry.x, first + int64_t{c} * chunk, left);
-    load_tile(dz(c), entry.dz, first + int64_t{c} * chunk, top);
+    load_tile(x(c), entry.x, first + c * chunk, left);
+    load_gradient_tile(dz(c).col_range(0, rows), entry.dz, first + c * chunk, top);
   };
 
   // A sum of rows is a product with ones. The two columns of warps take 16 of its rows each.
@@ -57,50 +63,49 @@ __device__ void multiply_tile(const Entry& entry, int tile, int split, int chunk
   Sums<32, 32> sums;
   Sums<16, 8> bias;
   const int chunks = (length + chunk - 1) / chunk;
+  Region<float> dw(entry.weight, top + warp_top, left + warp_left);
+  dw.data += int64_t{split} * entry.weight.rows * entry.weight.cols;
   wait_for_previous_kernel();
   start_chunks(chunks, load);
   use_chunks(chunks, load, [&](int c) {
     if (warp_top >= rows) return;
-    sums.add_product<K::down, K::down>(dz(c).col_range(warp_top, 32), x(c).col_range(warp_left, 32), 0, steps(c));
-    for (int k = 0; has_bias && k < steps(c); k += 16) {
-      const uint32_t ones = pack_pair<T>(1, 1);
-      multiply_add<T>(bias.of[0][0], load_square<K::down, false>(dz(c), bias_top, k), ones, ones);
-    }
+    sums.add_product<K::down, K::down>(dz(c).col_range(warp_top, 32), x(c).col_range(warp_left, 32), steps(c));
+    if (!has_bias) return;
+    const Squares<K::down, false, T> squares(dz(c));
+    const uint32_t ones = pack_pair<T>(1, 1);
+#pragma unroll 4
+    for (int step = 0; step < steps(c); ++step)
+      multiply_add<T>(bias.of[0][0], squares.at(bias_top, 16 * step), ones, ones);
   });
 
-  const Matrix dw{{entry.weight + split * entry.dz.cols * entry.x.cols}, entry.dz.cols, entry.x.cols, entry.x.cols};
-  sums.each_pair([&](int row, int col, Pack<float, 2> pair) {
-    store_in<float>(dw, top + warp_top + row, left + warp_left + col, pair);
-  });
+  sums.each_pair([&](int row, int col, Pack<float, 2> pair) { dw.store(row, col, pair); });
   bias.each_pair([&](int row, int col, Pack<float, 2> pair) {
     const int unit = top + bias_top + row;
-    if (has_bias && col == 0 && unit < entry.dz.cols) entry.bias[split * entry.dz.cols + unit] = pair[0];
+    if (has_bias && col == 0 && unit < entry.units) entry.bias[split * entry.units + unit] = pair[0];
   });
 }
 
 // Each warp adds every eighth row, and then the first adds up the warps.
 __device__ void sum_tile(const Entry& entry, int tile, int split) {
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const int64_t col = int64_t{tile} * sum_cols + lane * 4, left = entry.dz.cols - col;
-  const int64_t end = min((split + 1) * entry.split_rows, entry.dz.rows);
+  const int col = tile * sum_cols + lane * 4, left = entry.units - col;
+  const int end = min((split + 1) * entry.split_rows, entry.dz.rows);
   Pack<float, 4> total{};
-  const auto add = [&](const Pack<float, 4>& more) {
-    for (int i = 0; i < 4; ++i) total[i] += more[i];
-  };
   wait_for_previous_kernel();
-  for (int64_t first = split * entry.split_rows + warp; first < end; first += 64) {
-    Pack<float, 4> parts[8];  // all on their way before the first is used
+  for (int first = split * entry.split_rows + warp; first < end; first += 64) {
+    Pack<float, 4> parts[8] = {};  // all on their way before the first is used
 #pragma unroll
-    for (int i = 0; i < 8; ++i)
-      parts[i] = load_pack<4>(entry.dz.row<float>(first + 8 * i) + col, first + 8 * i < end ? left : 0);
-    for (const auto& part : parts) add(part);
+    for (int i = 0; i < 8; ++i) {
+      if (first + 8 * i < end && left > 0) parts[i] = load_pack<4>(entry.dz.row<float>(first + 8 * i) + col, left);
+    }
+    for (const auto& part : parts) total += part;
   }
   auto* of_thread = shared_memory<Pack<float, 4>>();
   of_thread[threadIdx.x] = total;
   __syncthreads();
   if (warp != 0) return;
-  for (int other = 1; other < 8; ++other) add(of_thread[32 * other + lane]);
-  store_pack(entry.bias + split * entry.dz.cols + col, total, left);
+  for (int other = 1; other < 8; ++other) total += of_thread[32 * other + lane];
+  store_pack(entry.bias + int64_t{split} * entry.units + col, total, left);
 }
 
 template <typename T>
@@ -108,7 +113,7 @@ __global__ void __launch_bounds__(block_size, 2) weight_gradients(const __grid_c
   int i = 0;
   while (static_cast<int>(blockIdx.x) >= list.first_block[i + 1]) ++i;
   const Entry& entry = list.entries[i];
-  const int block = blockIdx.x - list.first_block[i], tile = block % entry.tiles(), split = block / entry.tiles();
+  const int block = blockIdx.x - list.first_block[i], tile = block % entry.tiles, split = block / entry.tiles;
   entry.x ? multiply_tile<T>(entry, tile, split, chunk) : sum_tile(entry, tile, split);
 }
 
@@ -119,8 +124,7 @@ void launch_entries(const std::vector<Entry>& entries, int chunk, Overlap overla
     int shared_bytes = block_size * sizeof(Pack<float, 4>);
     for (; list.count < EntryList::capacity && first + list.count < entries.size(); ++list.count) {
       const Entry& entry = list.entries[list.count] = entries[first + list.count];
-      list.first_block[list.count + 1] =
-          list.first_block[list.count] + entry.tiles() * static_cast<int>(entry.splits());
+      list.first_block[list.count + 1] = list.first_block[list.count] + entry.tiles * entry.splits();
       if (entry.x) shared_bytes = 2 * set_bytes(chunk);
     }
     launch(weight_gradients<T>, dim3(list.first_block[list.count]),
@@ -131,16 +135,17 @@ void launch_entries(const std::vector<Entry>& entries, int chunk, Overlap overla
 // The products share two blocks a multiprocessor, unless they fill the card as they are.
 std::vector<Entry> plan_entries(const WeightGradientsJob& job, int chunk) {
   std::vector<Entry> entries;
-  int64_t tiles = 0;
+  int tiles = 0;
   for (int i = 0; i < job.product_count; ++i) {
     const GradientProduct& product = job.products[i];
-    tiles += entries.emplace_back(Entry{product.dz, product.x, product.weight, product.bias, 0}).tiles();
+    tiles +=
+        entries.emplace_back(Entry{product.dz, product.x, product.weight, product.bias, product.weight.rows}).tiles;
   }
   for (Entry& entry : entries) {
-    const int64_t splits = max(int64_t{1}, min(2 * card().multiprocessors / tiles, entry.dz.rows / 768));
-    entry.split_rows = round_up(divide_up(entry.dz.rows, splits), chunk);
+    const int splits = max(1, min(2 * card().multiprocessors / tiles, entry.dz.rows / 768));
+    entry.split_rows = static_cast<int>(round_up(divide_up(entry.dz.rows, splits), chunk));
   }
-  for (int i = 0; i < job.sum_count; ++i) entries.push_back({job.sums[i].parts, {}, nullptr, job.sums[i].total, 256});
+  for (int i = 0; i < job.sum_count; ++i) entries.push_back(sum_entry(job.sums[i].parts, job.sums[i].total, 256));
   return entries;
 }
 
@@ -148,27 +153,26 @@ std::vector<Entry> plan_entries(const WeightGradientsJob& job, int chunk) {
 std::vector<Entry> redirect_splits(std::vector<Entry>& entries) {
   int64_t floats = 0;
   for (const Entry& entry : entries) {
-    if (entry.splits() > 1) floats += entry.splits() * entry.dz.cols * (entry.x.cols + 1) + 8;
+    if (entry.splits() > 1) floats += int64_t{entry.splits()} * entry.units * (entry.weight.cols + 1) + 16;
   }
   float* next = workspace<float>(floats);
   std::vector<Entry> sums;
   for (Entry& entry : entries) {
-    const int64_t splits = entry.splits();
-    const auto redirect = [&](float*& total, int64_t count) {
-      if (total == nullptr || splits == 1) return;
-      sums.push_back({{{next}, splits, count, count}, {}, nullptr, total, splits});
-      total = next;
-      next += round_up(splits * count, 4);
+    const int splits = entry.splits();
+    const auto parts_of = [&](void* total, int64_t count) {
+      sums.push_back(sum_entry(Matrix({next}, splits, count, count), static_cast<float*>(total), splits));
+      return std::exchange(next, next + round_up(splits * count, 8));
     };
-    redirect(entry.weight, entry.dz.cols * entry.x.cols);
-    redirect(entry.bias, entry.dz.cols);
+    if (splits > 1 && entry.weight)
+      entry.weight.data = parts_of(entry.weight.data, int64_t{entry.units} * entry.weight.cols);
+    if (splits > 1 && entry.bias != nullptr) entry.bias = parts_of(entry.bias, entry.units);
   }
   return sums;
 }
 
 }  // namespace
 
-bool start_weight_gradients(const WeightGradientsJob& job, Overlap overlap) {
+bool start(const WeightGradientsJob& job, Overlap overlap) {
   const int chunk = card().shared_bytes >= 4 * set_bytes(128) ? 128 : 64;
   std::vector<Entry> entries = plan_entries(job, chunk);
   const std::vector<Entry> second = redirect_splits(entries);

@@ -3,11 +3,12 @@
 // Forward kept nothing but x, so this kernel makes gate and up again: a third more arithmetic, for a seventh of the
 // bytes.
 //
-// Formula. With u the normed x before its gain, and E = expand * gain as it is in shared memory:
+// Formula. With r a row's 1 / rms, and E = expand * gain as it is in shared memory, z = r x E^T. The kernel keeps r dz
+// rather than dz, since that is what both of its uses want:
 //
-//   1. each warp, its 16 rows     z = u E^T,  dh = dy down,  then dz and h by day 3
-//   2. each warp, some units      dE += dz^T u,  ddown^T += h^T dy,  over all the block's 128 rows
-//   3. each warp, its 16 rows     du = dz E,  then dx by day 8, + dy
+//   1. each warp, its 16 rows     z again,  dh = dy down,  then h and r dz by day 3
+//   2. each warp, some units      dE += (r dz)^T x,  ddown^T += h^T dy,  over all the block's 128 rows
+//   3. each warp, its 16 rows     g = (r dz) E,  and day 8's formula becomes dx = g - r^2 x mean(g x), + dy
 //
 // Step 2 reads every warp's rows, so there is a barrier on each side of it. Its sums stay in registers for as long as
 // the block lives; they are what limits a slice. At the end dexpand = dE * gain, and dgain is the column sums of dE *
@@ -25,71 +26,62 @@ constexpr int warps_across = W > 64 ? 2 : 1;
 
 template <typename T, int W>
 struct RowTiles {
-  Tile<T> u, dy, dz, h;
+  Tile<T> x, dy, dz, h;
 
-  HOST_DEVICE static int dz_cols(int slice) {
-    return 2 * slice > W ? 2 * slice : W;
-  }  // it also holds dx on its way out
-  HOST_DEVICE static int bytes(int slice) {
-    return 2 * tile_bytes(block_rows, W) + tile_bytes(block_rows, dz_cols(slice)) + tile_bytes(block_rows, slice);
-  }
+  HOST_DEVICE static int bytes(int slice) { return 2 * tile_bytes(block_rows, W) + tile_bytes(block_rows, 3 * slice); }
 
   __device__ static RowTiles place(int offset, int slice) {
-    const int dz_offset = offset + 2 * tile_bytes(block_rows, W);
+    const Tile<T> hidden = Tile<T>::place(offset + 2 * tile_bytes(block_rows, W), block_rows, 3 * slice);
     return {Tile<T>::place(offset, block_rows, W), Tile<T>::place(offset + tile_bytes(block_rows, W), block_rows, W),
-            Tile<T>::place(dz_offset, block_rows, dz_cols(slice)),
-            Tile<T>::place(dz_offset + tile_bytes(block_rows, dz_cols(slice)), block_rows, slice)};
+            hidden.col_range(0, 2 * slice), hidden.col_range(2 * slice, slice)};
   }
   __device__ RowTiles rows_from(int top) const {
-    return {u.row_range(top, 16), dy.row_range(top, 16), dz.row_range(top, 16), h.row_range(top, 16)};
+    return {x.row_range(top, 16), dy.row_range(top, 16), dz.row_range(top, 16), h.row_range(top, 16)};
   }
 };
 
 // Step 1, for one chunk.
-template <typename T, int W, typename Index>
-__device__ __forceinline__ void through_hidden(const HiddenLayer& layer, uint64_t key, Index index,
-                                               const SliceWeights<T, W>& weights, const RowTiles<T, W>& own, int unit) {
-  HiddenUnits<16> z = weights.units(own.u, unit);
+template <typename T, int W>
+__device__ __forceinline__ void through_hidden(const HiddenLayer& layer, uint64_t key, UnitIndex index,
+                                               const SliceWeights<T, W>& weights, const RowTiles<T, W>& own,
+                                               RowFactors inverse_rms, int unit) {
+  HiddenUnits<16> z = weights.units(own.x, inverse_rms, unit, layer.gated);
   Sums<16, chunk_units> dh_sums;
-  dh_sums.add_product<K::across, K::down>(own.dy, weights.down.col_range(unit, chunk_units), 0, W);
+  dh_sums.add_product<K::across, K::down>(own.dy, weights.down.col_range(unit, chunk_units), W / 16);
   Pack<float, 16> dh;
   for (int i = 0; i < 16; ++i) dh[i] = dh_sums.of[0][i / 4][i % 4];
+  scale_rows(dh, inverse_rms);
   const Pack<float, 16> h = z.backward(layer, key, index, dh);
 #pragma unroll
-  for (int i = 0; i < 16; i += 2) {
-    const int row = row_of_value(i), col = col_of_value(i), gate_col = 2 * unit + i / 8 * 16 + col;
-    store_aligned(own.h.at(row, unit + col), Pack<float, 2>{h[i], h[i + 1]});
-    store_aligned(own.dz.at(row, gate_col), Pack<float, 2>{z.gate[i], z.gate[i + 1]});
-    store_aligned(own.dz.at(row, gate_col + 16), Pack<float, 2>{z.up[i], z.up[i + 1]});
+  for (int run = 0; run < 2; ++run) {
+    store_fragment(own.h.at(0, unit + 16 * run), own.h.stride, fragment_of<T>(h, run));
+    store_fragment(own.dz.at(0, 2 * unit + 32 * run), own.dz.stride, fragment_of<T>(z.gate, run));
+    store_fragment(own.dz.at(0, 2 * unit + 32 * run + 16), own.dz.stride, fragment_of<T>(z.up, run));
   }
 }
 
-// Step 3, which leaves the norm's part of dx in the warp's rows of dz. Four neighbouring lanes share a row.
+// Step 3, but for the "+ dy".
 template <typename T, int W>
-__device__ __forceinline__ void through_norm(const SliceWeights<T, W>& weights, const RowTiles<T, W>& own, int units,
-                                             float inverse_rms, float width) {
-  Sums<16, W> du;
-  du.template add_product<K::across, K::down>(own.dz, weights.expand, 0, 2 * units);
-  __syncwarp();
+__device__ __forceinline__ Sums<16, W> through_norm(const SliceWeights<T, W>& weights, const RowTiles<T, W>& own,
+                                                    int units, RowFactors inverse_rms, int width) {
+  Sums<16, W> g;
+  g.template add_product<K::across, K::down>(own.dz, weights.expand, 2 * units / 16);
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const int row = row_of_value(2 * half);
-    const RowNorm<float> norm{0, __shfl_sync(0xffffffff, inverse_rms, 2 * row)};
+    Pack<float, 2> x[W / 8];
     float along = 0;
 #pragma unroll
     for (int j = 0; j < W / 8; ++j) {
-      const Pack<float, 2> u = load_aligned<2>(own.u.at(row, col_of_value(4 * j)));
-      along += du.of[0][j][2 * half] * u[0] + du.of[0][j][2 * half + 1] * u[1];
+      x[j] = load_aligned<2>(own.x.at(row_of_value(2 * half), col_of_value(4 * j)));
+      for (int i = 0; i < 2; ++i) along += g.of[0][j][2 * half + i] * x[j][i];
     }
-    along = quick_divide(warp_sum(along, 4), width);
+    along = quick_divide(warp_sum(along, 4), static_cast<float>(width)) * inverse_rms[half] * inverse_rms[half];
 #pragma unroll
     for (int j = 0; j < W / 8; ++j) {
-      Pack<float, 2> values = load_aligned<2>(own.u.at(row, col_of_value(4 * j)));
-      for (int i = 0; i < 2; ++i) values[i] = norm.gradient(values[i], du.of[0][j][2 * half + i], along);
-      store_aligned(own.dz.at(row, col_of_value(4 * j)), values);
+      for (int i = 0; i < 2; ++i) g.of[0][j][2 * half + i] -= x[j][i] * along;
     }
   }
-  __syncwarp();
+  return g;
 }
 
 // Step 2's sums, of one warp.
@@ -101,33 +93,35 @@ struct WeightSums {
   Sums<16, cols> down;
 
   __device__ __forceinline__ void add(const RowTiles<T, W>& all) {
-    expand.template add_product<K::down, K::down>(all.dz.col_range(2 * unit, 32), all.u.col_range(left, cols), 0,
-                                                  block_rows);
-    down.template add_product<K::down, K::down>(all.h.col_range(unit, 16), all.dy.col_range(left, cols), 0, block_rows);
+    constexpr int steps = block_rows / 16;
+    expand.template add_product<K::down, K::down>(all.dz.col_range(2 * unit, 32), all.x.col_range(left, cols), steps);
+    down.template add_product<K::down, K::down>(all.h.col_range(unit, 16), all.dy.col_range(left, cols), steps);
   }
 
   // Writes this block's part of the gradients, and leaves dE * expand, summed over the warp's rows, in `for_gain`.
-  __device__ __forceinline__ void write(const WholeBlockBackwardJob& job, int64_t first_unit, int units,
+  __device__ __forceinline__ void write(const WholeBlockBackwardJob& job, Tile<T> gains, int first_unit, int units,
                                         float* for_gain) const {
-    const int width = static_cast<int>(job.x.cols), hidden = static_cast<int>(job.weights.down.cols);
+    const int width = job.x.cols, hidden = job.layer.units;
     float* dexpand = job.dexpand_parts.row<float>(blockIdx.x);
     float* ddown = job.ddown_parts.row<float>(blockIdx.x);
+    const T* weights = job.weights.expand.half[0].row<T>(0);  // up's rows follow the gate's
 #pragma unroll
     for (int i = 0; i < cols / 4; ++i) {
       const int j = i / 2, col = left + col_of_value(4 * j + i % 2);
-      const float gain = col < width ? float(read_only(job.weights.gain.row<T>(0) + col)) : 0;
+      const auto gain = float(*gains.at(0, col));
       float sum = 0;
 #pragma unroll
       for (int value = i % 2; value < 4; value += 2) {
-        const int row = static_cast<int>(first_unit) + unit + row_of_value(value);
-        if (unit >= units || row >= hidden || col >= width) continue;
-        ddown[col * hidden + row] = down.of[0][j][value];
+        const int row = first_unit + unit + row_of_value(value);
+        const bool exists = unit < units && row < hidden && col < width;
+        if (exists) ddown[col * hidden + row] = down.of[0][j][value];
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-          if (half == 1 && !job.layer.gated) break;
-          const int at = (half * hidden + row) * width + col;
-          dexpand[at] = expand.of[half][j][value] * gain;
-          sum += expand.of[half][j][value] * float(read_only(job.weights.expand.row<T>(0) + at));
+          const bool used = exists && (half == 0 || job.layer.gated);
+          const int at = used ? (half * hidden + row) * width + col : 0;
+          if (used) dexpand[at] = expand.of[half][j][value] * gain;
+          const auto weight = float(read_only(weights + at));
+          sum += used ? expand.of[half][j][value] * weight : 0;
         }
       }
       for (int flip = 4; flip < 32; flip *= 2) sum += shuffle_xor(sum, flip);
@@ -140,50 +134,45 @@ template <typename T, int W>
 __global__ void __launch_bounds__(32 * warps, 1)
     whole_block_backward(const __grid_constant__ WholeBlockBackwardJob job, int slice, bool prefetching) {
   const SliceWeights<T, W> weights(slice);
-  const int own_top = threadIdx.x / 32 * 16;
+  const int own_top = threadIdx.x / 32 * 16, rows_per_turn = block_rows * gridDim.x;
   const RowTiles<T, W> all = RowTiles<T, W>::place(weights.bytes(slice), slice), own = all.rows_from(own_top);
-  const int64_t hidden = job.weights.down.cols, rows_per_turn = int64_t{block_rows} * gridDim.x;
-  const auto load_rows = [&](int64_t top) {
-    load_tile(own.u, job.x, top, 0, Team::warp());
-    load_tile(own.dy, job.dy, top, 0, Team::warp());
-    if (!prefetching) return;
-    prefetch_rows<T>(job.x, top + rows_per_turn);
-    prefetch_rows<T>(job.dy, top + rows_per_turn);
-  };
   float dgain = 0;  // of column threadIdx.x
 
-  for (int64_t first_unit = 0; first_unit < hidden; first_unit += slice) {
-    const auto units = static_cast<int>(min(int64_t{slice}, round_up(hidden - first_unit, chunk_units)));
-    weights.load(job.weights, job.layer.gated, first_unit);
+  for (int first_unit = 0; first_unit < job.layer.units; first_unit += slice) {
+    const int units = min(slice, static_cast<int>(round_up(job.layer.units - first_unit, chunk_units)));
+    weights.template load<32 * warps>(job.weights, first_unit);
     if (first_unit == 0) wait_for_previous_kernel();
     const uint64_t key = dropout_key(job.layer);
     WeightSums<T, W> sums;
-    int64_t top = int64_t{blockIdx.x} * block_rows + own_top;
-    if (top - own_top < job.x.rows) load_rows(top);
-    for (; top - own_top < job.x.rows; top += rows_per_turn) {
-      if (prefetching && first_unit > 0) prefetch_rows<T>(job.dx, top);
-      const float inverse_rms = take_rows(own.u, job.weights);
+    for (int top = blockIdx.x * block_rows + own_top; top - own_top < job.x.rows; top += rows_per_turn) {
+      load_rows<W>(own.x, job.x, top);
+      load_rows<W>(own.dy, job.dy, top);
+      if (prefetching) {
+        prefetch_rows<T>(job.x, top + rows_per_turn);
+        prefetch_rows<T>(job.dy, top + rows_per_turn);
+        if (first_unit > 0) prefetch_rows<T>(job.dx, top);
+      }
+      wait_for_rows();
+      const RowFactors inverse_rms = measure_rows<W>(own.x, job.weights);
 #pragma unroll 1
       for (int unit = 0; unit < units; unit += chunk_units) {
-        const auto index = [&](int i) {
-          return (top + row_of_value(i)) * hidden + first_unit + unit + col_of_value(i);
-        };
-        through_hidden(job.layer, key, index, weights, own, unit);
+        through_hidden(job.layer, key, {top, first_unit + unit, job.layer.units}, weights, own, inverse_rms, unit);
       }
       __syncthreads();
       if (sums.unit < units) sums.add(all);
       __syncthreads();
-      through_norm(weights, own, units, inverse_rms, static_cast<float>(job.x.cols));
-      if (top - own_top + rows_per_turn < job.x.rows) load_rows(top + rows_per_turn);
-      add_rows<W>(job.dx, first_unit == 0 ? job.dy : job.dx, own.dz, top);
+      if (first_unit > 0) load_rows<W>(own.dy, job.dx, top);  // it has dy in it already, and the earlier slices
+      const Sums<16, W> dx = through_norm(weights, own, units, inverse_rms, job.x.cols);
+      wait_for_rows();
+      add_and_store(job.dx, top, own.dy, dx);
     }
     __syncthreads();
-    auto* for_gain = reinterpret_cast<float*>(all.u.data);
-    sums.write(job, first_unit, units, for_gain);
+    auto* for_gain = reinterpret_cast<float*>(all.x.data);
+    sums.write(job, weights.gain, first_unit, units, for_gain);
     __syncthreads();
     for (int run = 0; run < units / 16 && threadIdx.x < W; ++run) dgain += for_gain[run * W + threadIdx.x];
   }
-  if (threadIdx.x < job.x.cols) job.dgain_parts.row<float>(blockIdx.x)[threadIdx.x] = dgain;
+  if (static_cast<int>(threadIdx.x) < job.x.cols) job.dgain_parts.row<float>(blockIdx.x)[threadIdx.x] = dgain;
 }
 
 template <int W>
@@ -201,7 +190,7 @@ int backward_slice(int64_t width, int64_t hidden) {
 
 bool start_whole_block_backward(const WholeBlockBackwardJob& job, bool prefetching) {
   const int slice = backward_slice(job.x.cols, job.weights.down.cols);
-  return with_tensor_type(job.x.buffer.type, [&]<typename T>(T) {
+  return with_tensor_type(job.x.type, [&]<typename T>(T) {
     with_width(job.x.cols, [&](auto W) {
       launch(whole_block_backward<T, W()>, dim3(job.dgain_parts.rows),
              Block(32 * warps, shared_bytes<W()>(slice)).overlapping(), job, slice, prefetching);

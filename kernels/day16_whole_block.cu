@@ -9,7 +9,7 @@
 // Cost. Read x and write y, if nothing else leaves the multiprocessor. So the weights stay in shared memory, and each
 // warp takes 16 rows through the whole block by itself, with no barrier:
 //
-//   x --> shared memory, normed --> gate, up of 32 units --> h --> += into y --> memory
+//   x --> shared memory ----------> gate, up of 32 units --> h --> += into y --> memory
 //                                   \______ registers, a chunk at a time ______/
 //
 // The step from h to the next product is free, because a product's sums lie in the lanes just as its next `a` must (day
@@ -28,20 +28,19 @@ namespace {
 constexpr int warps = 16;
 
 template <typename T, int W>
-__device__ __forceinline__ Sums<16, W> through_slice(const WholeBlockJob& job, const SliceWeights<T, W>& weights,
-                                                     Tile<T> normed, int64_t top, int64_t first_unit, uint64_t key) {
-  const int64_t hidden = job.weights.down.cols;
+__device__ __forceinline__ Sums<16, W> through_slice(const WholeBlockJob& job, uint64_t key,
+                                                     const SliceWeights<T, W>& weights, Tile<T> x, int top,
+                                                     int first_unit) {
+  const RowFactors inverse_rms = measure_rows<W>(x, job.weights);
+  const Squares<K::across, true, T> down(weights.down);
+  const int units = min(weights.down.cols, job.layer.units - first_unit);
   Sums<16, W> y;
 #pragma unroll 1
-  for (int unit = 0; unit < weights.down.cols && first_unit + unit < hidden; unit += chunk_units) {
-    const auto index = [&](int i) { return (top + row_of_value(i)) * hidden + first_unit + unit + col_of_value(i); };
-    const Pack<float, 16> h = weights.units(normed, unit).forward(job.layer, key, index);
+  for (int unit = 0; unit < units; unit += chunk_units) {
+    const UnitIndex index{top, first_unit + unit, job.layer.units};
+    const Pack<float, 16> h = weights.units(x, inverse_rms, unit, job.layer.gated).forward(job.layer, key, index);
 #pragma unroll
-    for (int step = 0; step < 2; ++step) {
-      Fragment a[1];
-      for (int q = 0; q < 4; ++q) a[0].words[q] = pack_pair<T>(h[8 * step + 2 * q], h[8 * step + 2 * q + 1]);
-      y.template add_step<K::across>(a, weights.down, unit + 16 * step);
-    }
+    for (int step = 0; step < 2; ++step) y.add_step({fragment_of<T>(h, step)}, down, unit + 16 * step);
   }
   return y;
 }
@@ -50,25 +49,25 @@ template <typename T, int W>
 __global__ void __launch_bounds__(32 * warps, 1)
     whole_block(const __grid_constant__ WholeBlockJob job, int slice, bool prefetching) {
   const SliceWeights<T, W> weights(slice);
-  const int warp = threadIdx.x / 32;
-  const Tile<T> x = Tile<T>::place(weights.bytes(slice) + warp * tile_bytes(16, W), 16, W);
-  const int64_t rows_per_turn = int64_t{16} * warps * gridDim.x;
+  const int warp = threadIdx.x / 32, rows_per_turn = 16 * warps * gridDim.x;
+  const Tile<T> tile = Tile<T>::place(weights.bytes(slice) + warp * tile_bytes(16, W), 16, W);
 
-  for (int64_t first_unit = 0; first_unit < job.weights.down.cols; first_unit += slice) {
-    weights.load(job.weights, job.layer.gated, first_unit);
+  for (int first_unit = 0; first_unit < job.layer.units; first_unit += slice) {
+    weights.template load<32 * warps>(job.weights, first_unit);
     if (first_unit == 0) wait_for_previous_kernel();
     const uint64_t key = dropout_key(job.layer);
-    for (int64_t top = (int64_t{warp} * gridDim.x + blockIdx.x) * 16; top < job.x.rows; top += rows_per_turn) {
-      load_tile(x, job.x, top, 0, Team::warp());
+    for (int top = (warp * gridDim.x + blockIdx.x) * 16; top < job.x.rows; top += rows_per_turn) {
+      load_rows<W>(tile, job.x, top);
       if (prefetching) prefetch_rows<T>(job.x, top + rows_per_turn);
       if (prefetching && first_unit > 0) prefetch_rows<T>(job.y, top);
-      take_rows(x, job.weights);
-      const Sums<16, W> y = through_slice(job, weights, x, top, first_unit, key);
+      wait_for_rows();
+      const Sums<16, W> y = through_slice(job, key, weights, tile, top, first_unit);
       __syncwarp();
-      y.each_pair([&](int row, int col, Pack<float, 2> pair) { store_aligned(x.at(row, col), pair); });
-      __syncwarp();
-      add_rows<W>(job.y, first_unit == 0 ? job.x : job.y, x, top);
-      __syncwarp();
+      if (first_unit > 0) {
+        load_rows<W>(tile, job.y, top);  // it has x in it already, and the earlier slices
+        wait_for_rows();
+      }
+      add_and_store(job.y, top, tile, y);
     }
   }
 }
@@ -87,7 +86,7 @@ int forward_slice(int64_t width, int64_t hidden) {
 template <bool prefetching>
 bool launch_forward(const WholeBlockJob& job) {
   const int slice = forward_slice(job.x.cols, job.weights.down.cols);
-  return with_tensor_type(job.x.buffer.type, [&]<typename T>(T) {
+  return with_tensor_type(job.x.type, [&]<typename T>(T) {
     with_width(job.x.cols, [&](auto W) {
       launch(whole_block<T, W()>, dim3(card().multiprocessors),
              Block(32 * warps, shared_bytes<W()>(slice)).overlapping(), job, slice, prefetching);

@@ -16,15 +16,25 @@ struct Fragment {
 
 __device__ inline uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// Starts copying 16 aligned bytes to shared memory, with zeros after the first `bytes`. They pass through no register,
-// so the thread goes on at once. Before sm_80 there is no such instruction, and the copy is an ordinary one.
-__device__ inline void copy_async(void* to, const void* from, int bytes) {
+// Starts copying 16 or 4 aligned bytes to shared memory, or zeros if they are not `there`. They pass through no
+// register, so the thread goes on at once. Before sm_80 there is no such instruction, and the copy is an ordinary one.
+template <int bytes>
+__device__ __forceinline__ void copy_async(void* to, const void* from, bool there) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes)
-               : "memory");
+  if constexpr (bytes == 16) {
+    asm volatile("{ .reg .pred p; setp.eq.s32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(
+                     shared_address(to)),
+                 "l"(from), "r"(int{there})
+                 : "memory");
+  } else {
+    asm volatile(
+        "{ .reg .pred p; setp.eq.s32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], 4, p; }" ::"r"(shared_address(to)),
+        "l"(from), "r"(int{there})
+        : "memory");
+  }
 #else
-  *static_cast<uint4*>(to) = bytes > 0 ? *static_cast<const uint4*>(from) : uint4{};
-  for (int i = bytes; i % 16 != 0; i += 2) static_cast<uint16_t*>(to)[i / 2] = 0;
+  using Bytes = std::conditional_t<bytes == 16, uint4, uint32_t>;
+  *static_cast<Bytes*>(to) = there ? *static_cast<const Bytes*>(from) : Bytes{};
 #endif
 }
 
@@ -90,6 +100,22 @@ __device__ __forceinline__ void multiply_add(float (&sums)[4], const Fragment& a
 }
 
 #endif
+
+// The reverse of load_fragment<false>(). `square` is its first element, and rows are `stride` apart.
+template <typename T>
+__device__ __forceinline__ void store_fragment(T* square, int stride, const Fragment& f) {
+  const int lane = threadIdx.x % 32;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                   shared_address(square + lane % 16 * stride + lane / 16 * 8)),
+               "r"(f.words[0]), "r"(f.words[1]), "r"(f.words[2]), "r"(f.words[3])
+               : "memory");
+#else
+  for (int q = 0; q < 4; ++q) {
+    *reinterpret_cast<uint32_t*>(square + (lane / 4 + q % 2 * 8) * stride + lane % 4 * 2 + q / 2 * 8) = f.words[q];
+  }
+#endif
+}
 
 }  // namespace dl::gpu
 

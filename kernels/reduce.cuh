@@ -19,7 +19,7 @@ __device__ T shuffle_xor(T value, int flip) {
 // The sum over each run of `size` lanes, a power of two up to 32. Every lane of the run gets it.
 template <typename T>
 __device__ T warp_sum(T value, int size = 32) {
-  for (int flip = size / 2; flip > 0; flip /= 2) value = value + shuffle_xor(value, flip);
+  for (int flip = 1; flip < size; flip *= 2) value = value + shuffle_xor(value, flip);
   return value;
 }
 
@@ -35,7 +35,7 @@ __device__ T team_sum(T value, int size) {
   value = warp_sum(value);
   if (lane == 0) of_warp[warp] = same_bits<Slot>(value);
   __syncthreads();
-  value = same_bits<T>(of_warp[warp / warps * warps + lane % warps]);
+  value = same_bits<T>(of_warp[(warp & -warps) + (lane & (warps - 1))]);  // from the team's first warp on
   __syncthreads();  // or a fast warp's next call would overwrite a slot that a slow one has yet to read
   return warp_sum(value, warps);
 }
@@ -45,6 +45,11 @@ inline int team_for(int64_t items, int most = 32) {
   int size = 1;
   while (size < items && size < most) size *= 2;
   return size;
+}
+
+// Which team of the grid this thread is in.
+__device__ inline int64_t team_number(int size) {
+  return int64_t{blockIdx.x} * (blockDim.x / size) + threadIdx.x / size;
 }
 
 // For one thread of each block. Blocks cannot wait for each other, but the last one to get here can know it.

@@ -43,9 +43,10 @@ std::shared_ptr<CUevent_st> record_event() {
   check(cudaEventCreate(&event), "making an event");
   cudaStreamCaptureStatus capturing{};
   check(cudaStreamIsCapturing(queue, &capturing), "asking about capture");
-  const unsigned flags = capturing == cudaStreamCaptureStatusActive ? cudaEventRecordExternal : cudaEventRecordDefault;
-  check(cudaEventRecordWithFlags(event, stream(), flags), "recording an event");
-  return {event, cudaEventDestroy};
+  const bool in_graph = capturing == cudaStreamCaptureStatusActive;
+  check(cudaEventRecordWithFlags(event, stream(), in_graph ? cudaEventRecordExternal : 0), "recording an event");
+  // A graph records its events again at each replay, so those are never destroyed.
+  return {event, [in_graph](cudaEvent_t done) { return in_graph ? cudaSuccess : cudaEventDestroy(done); }};
 }
 
 class CudaDriver : public Driver {

@@ -8,95 +8,126 @@ namespace dl::gpu {
 // Hidden units are taken 32 at a time, a *chunk*, and as many chunks as fit at once are a *slice*.
 constexpr int chunk_units = 32;
 
+// A lane holds 16 values of a chunk: where value i lies among the warp's 16 rows and the chunk's 32 columns.
+__device__ inline int row_of_value(int i) { return threadIdx.x % 32 / 4 + i / 2 % 2 * 8; }
+__device__ inline int col_of_value(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+
+// A number for each of a lane's two rows.
+using RowFactors = Pack<float, 2>;
+
+__device__ __forceinline__ void scale_rows(Pack<float, 16>& values, RowFactors factors) {
+  for (int i = 0; i < 16; ++i) values[i] *= factors[i / 2 % 2];
+}
+
+// The first or the second 16 columns of such values, as the `a` of the next product.
+template <typename T>
+__device__ __forceinline__ Fragment fragment_of(const Pack<float, 16>& values, int which) {
+  Fragment a;
+  for (int q = 0; q < 4; ++q) a.words[q] = pack_pair<T>(values[8 * which + 2 * q], values[8 * which + 2 * q + 1]);
+  return a;
+}
+
+// The place of value i in the whole hidden layer, for dropout.
+struct UnitIndex {
+  int top, unit, units;
+  __device__ __forceinline__ int64_t operator()(int i) const {
+    return int64_t{top + row_of_value(i)} * units + (unit + col_of_value(0)) + (i / 4 * 8 + i % 2);
+  }
+};
+
 // A slice's weights in shared memory. Gate and up alternate in runs of 16 rows, so that one product makes both, and a
 // lane ends up with the gate and the up of the same units. The norm's gain is multiplied into `expand`.
 template <typename T, int W>
 struct SliceWeights {
-  Tile<T> expand, down;
+  Tile<T> gain, expand, down;
 
-  HOST_DEVICE static int bytes(int slice) { return tile_bytes(2 * slice, W) + tile_bytes(W, slice); }
+  HOST_DEVICE static int bytes(int slice) { return tile_bytes(1 + 2 * slice, W) + tile_bytes(W, slice); }
 
   __device__ explicit SliceWeights(int slice)
-      : expand(Tile<T>::place(0, 2 * slice, W)), down(Tile<T>::place(tile_bytes(2 * slice, W), W, slice)) {}
+      : gain(Tile<T>::place(0, 1, W)),
+        expand(Tile<T>::place(tile_bytes(1, W), 2 * slice, W)),
+        down(Tile<T>::place(tile_bytes(1 + 2 * slice, W), W, slice)) {}
 
-  __device__ void load(const BlockWeights& weights, bool gated, int64_t first_unit) const {
-    const int64_t hidden = weights.down.cols;
+  template <int threads>
+  __device__ void load(const BlockWeights& weights, int first_unit) const {
     __syncthreads();  // nobody uses the last slice any more
 #pragma unroll 1
-    for (int run = threadIdx.x / 32; run < expand.rows / 16; run += blockDim.x / 32) {
-      const bool is_up = run % 2 == 1;
-      const Matrix half = weights.expand.row_range(is_up && gated ? hidden : 0, is_up && !gated ? 0 : hidden);
-      load_tile(expand.row_range(16 * run, 16), half, first_unit + run / 2 * 16, 0, Team::warp());
+    for (int run = threadIdx.x / 32; run < expand.rows / 16; run += threads / 32) {
+      const Matrix& half = weights.expand.half[run % 2];  // a plain layer's second half is empty, and loads as zeros
+      load_tile<OneWarp, 4>(expand.row_range(16 * run, 16), half, first_unit + run / 2 * 16, 0);
     }
-    load_tile(down, weights.down, 0, first_unit);
+    load_tile<Team<threads>, 4>(down, weights.down, 0, first_unit);
+    load_tile<Team<threads>, 4>(gain, weights.gain, 0, 0);
     end_copy_group();
     wait_for_copies<0>();
     __syncthreads();
-    for (PackWalk walk(W, Team::block()); walk.row < expand.rows; walk.next()) {
-      const auto gain = load_pack<8>(weights.gain.row<T>(0) + walk.col, weights.gain.cols - walk.col);
-      auto values = load_aligned<8>(expand.at(walk.row, walk.col));
-      for (int i = 0; i < 8; ++i) values[i] *= gain[i];
-      store_aligned(expand.at(walk.row, walk.col), values);
-    }
+    each_run<Team<threads>, 8, 4>(expand,
+                                  [&](int row, int col) { multiply_in_place(expand.at(row, col), gain.at(0, col)); });
     __syncthreads();
   }
 
-  // Gate and up of one chunk, for 16 normed rows. They lie as the sums of a 16 x 32 product do.
-  __device__ __forceinline__ HiddenUnits<16> units(Tile<T> normed, int unit) const {
+  // Gate and up of one chunk, for 16 rows of x. Their 1 / rms comes in after the product, so x itself stays exact.
+  __device__ __forceinline__ HiddenUnits<16> units(Tile<T> x, RowFactors inverse_rms, int unit, bool gated) const {
     Sums<16, 2 * chunk_units> z;
-    z.add_product<K::across, K::across>(normed, expand.row_range(2 * unit, 2 * chunk_units), 0, W);
+    z.add_product<K::across, K::across>(x, expand.row_range(2 * unit, 2 * chunk_units), W / 16);
     HiddenUnits<16> result;
+    const float if_plain = gated ? 0 : 1;
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
-      result.gate[i] = z.of[0][i / 8 * 4 + i / 4 % 2][i % 4];
-      result.up[i] = z.of[0][i / 8 * 4 + i / 4 % 2 + 2][i % 4];
+      result.gate[i] = z.of[0][i / 8 * 4 + i / 4 % 2][i % 4] * inverse_rms[i / 2 % 2];
+      result.up[i] = z.of[0][i / 8 * 4 + i / 4 % 2 + 2][i % 4] * inverse_rms[i / 2 % 2] + if_plain;
     }
     return result;
   }
 };
 
-// Where value i of a lane lies among a warp's sums.
-__device__ inline int row_of_value(int i) { return threadIdx.x % 32 / 4 + i / 2 % 2 * 8; }
-__device__ inline int col_of_value(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+// A warp moves its 16 rows with this many lanes to a row.
+template <int W>
+constexpr int row_lanes = W % 64 == 0 ? 8 : 4;
 
-// A warp's 16 rows have landed: norm them, without the gain. Lanes 2r and 2r + 1 get 1 / rms of row r.
-template <typename T>
-__device__ __forceinline__ float take_rows(Tile<T> x, const BlockWeights& weights) {
+template <int W, typename T>
+__device__ __forceinline__ void load_rows(Tile<T> tile, const Matrix& matrix, int top) {
+  load_tile<OneWarp, row_lanes<W>>(tile, matrix, top, 0);
+}
+
+__device__ __forceinline__ void wait_for_rows() {
   end_copy_group();
   wait_for_copies<0>();
   __syncwarp();  // a barrier for one warp
-  const float inverse_rms =
-      normalize_rows(x, weights.gain.cols, weights.eps, Team::warp(), [](int, int, Pack<float, 8>&) {});
-  __syncwarp();
-  return inverse_rms;
 }
 
 template <typename T>
-__device__ void prefetch_rows(const Matrix& matrix, int64_t top) {
-  const int64_t at = top * matrix.stride + threadIdx.x % 32 * 64;  // a cache line is 128 bytes
-  if (at < min(top + 16, matrix.rows) * matrix.stride) prefetch(matrix.row<T>(0) + at);
+__device__ __forceinline__ void prefetch_rows(const Matrix& matrix, int top) {
+  const int at = threadIdx.x % 32 * 64;  // a cache line is 128 bytes
+  if (top < matrix.rows && at < min(16, matrix.rows - top) * matrix.stride) prefetch(matrix.row<T>(top) + at);
 }
 
-// out = addend + tile, for a warp's 16 rows. Going through a tile turns the lanes' scattered pairs into wide stores.
+// 1 / rms of a lane's two rows. Four neighbouring lanes share them.
 template <int W, typename T>
-__device__ __forceinline__ void add_rows(const Matrix& out, const Matrix& addend, Tile<T> tile, int64_t top) {
-  constexpr int packs = W / 8, per_lane = 16 * packs / 32;
-  Pack<uint32_t, 4> before[per_lane];
+__device__ __forceinline__ RowFactors measure_rows(Tile<T> x, const BlockWeights& weights) {
+  RowFactors inverse_rms;
 #pragma unroll
-  for (int p = 0; p < per_lane; ++p) {
-    const int i = 32 * p + threadIdx.x % 32, row = i / packs, col = i % packs * 8;
-    const T* from = addend.row<T>(top + row) + col;
-    const int count = top + row < out.rows ? min(8, static_cast<int>(out.cols) - col) : 0;
-    before[p] = count == 8 && is_aligned(from, 16) ? *reinterpret_cast<const Pack<uint32_t, 4>*>(from)
-                                                   : fetch_pack<T>(from, count);
-  }
+  for (int half = 0; half < 2; ++half) {
+    float squares = 0;
 #pragma unroll
-  for (int p = 0; p < per_lane; ++p) {
-    const int i = 32 * p + threadIdx.x % 32, row = i / packs, col = i % packs * 8;
-    auto values = load_aligned<8>(tile.at(row, col));
-    for (int j = 0; j < 8; ++j) values[j] += float(same_bits<T>(static_cast<uint16_t>(before[p][j / 2] >> j % 2 * 16)));
-    store_in<T>(out, top + row, col, values);
+    for (int col = 0; col < W; col += 32) {
+      squares += sum_of_squares(load_aligned<8>(x.at(row_of_value(2 * half), col + threadIdx.x % 4 * 8)));
+    }
+    inverse_rms[half] = inverse_rms_of(warp_sum(squares, 4), weights.gain.cols, weights.eps);
   }
+  return inverse_rms;
+}
+
+// out = tile + sums, for a warp's 16 rows. Going through the tile turns the lanes' scattered pairs into wide stores.
+template <int W, typename T>
+__device__ __forceinline__ void add_and_store(const Matrix& out, int top, Tile<T> tile, const Sums<16, W>& sums) {
+  sums.each_pair([&](int row, int col, Pack<float, 2> pair) {
+    pair += load_aligned<2>(tile.at(row, col));
+    store_aligned(tile.at(row, col), pair);
+  });
+  __syncwarp();
+  store_tile<OneWarp, row_lanes<W>>(out, top, tile);
+  __syncwarp();
 }
 
 // A load that promises the compiler that this kernel never writes there, so that it may start ahead of earlier stores.

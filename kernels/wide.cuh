@@ -12,11 +12,24 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T items[N];
   __device__ T& operator[](int i) { return items[i]; }
   __device__ const T& operator[](int i) const { return items[i]; }
+  __device__ void operator+=(const Pack& other) {
+    for (int i = 0; i < N; ++i) items[i] += other[i];
+  }
+  __device__ void operator*=(const Pack& other) {
+    for (int i = 0; i < N; ++i) items[i] *= other[i];
+  }
+  __device__ void operator*=(T factor) {
+    for (T& item : items) item *= factor;
+  }
 };
 
 // How many elements of T make the widest access, 16 bytes.
 template <typename T>
 constexpr int pack_size = sizeof(T) == 1 ? 8 : 16 / sizeof(T);
+
+// What a pack of T is turned into. A byte needs no double, which most cards are very slow at.
+template <typename T>
+using Unpacked = std::conditional_t<sizeof(T) == 1, float, Compute<T>>;
 
 HOST_DEVICE bool is_aligned(const void* address, size_t bytes) {
   return reinterpret_cast<uintptr_t>(address) % bytes == 0;
@@ -35,14 +48,14 @@ __device__ uint32_t pack_pair(float first, float second) {
 
 // N elements from an address that is a multiple of their size, in the compute type.
 template <int N, typename T>
-__device__ Pack<Compute<T>, N> load_aligned(const T* from) {
-  Pack<Compute<T>, N> values;
+__device__ Pack<Unpacked<T>, N> load_aligned(const T* from) {
+  Pack<Unpacked<T>, N> values;
   if constexpr (sizeof(T) == 2) {
     const auto words = *reinterpret_cast<const Pack<uint32_t, N / 2>*>(from);
     for (int i = 0; i < N; ++i) values[i] = float(same_bits<T>(static_cast<uint16_t>(words[i / 2] >> i % 2 * 16)));
   } else {
     const auto stored = *reinterpret_cast<const Pack<T, N>*>(from);
-    for (int i = 0; i < N; ++i) values[i] = convert<Compute<T>>(stored[i]);
+    for (int i = 0; i < N; ++i) values[i] = static_cast<Unpacked<T>>(stored[i]);
   }
   return values;
 }
@@ -61,17 +74,17 @@ __device__ void store_aligned(T* to, const Pack<C, N>& values) {
 }
 
 // The same for any address, with `left` elements before the data ends. Those past the end read as 0.
-template <int N, typename T>
-__device__ Pack<Compute<T>, N> load_pack(const T* from, int64_t left) {
+template <int N, typename T, typename Count>
+__device__ Pack<Unpacked<T>, N> load_pack(const T* from, Count left) {
   if (left >= N && is_aligned(from, alignof(Pack<T, N>))) return load_aligned<N>(from);
-  Pack<Compute<T>, N> values;
+  Pack<Unpacked<T>, N> values;
 #pragma unroll
-  for (int i = 0; i < N; ++i) values[i] = i < left ? convert<Compute<T>>(from[i]) : 0;
+  for (int i = 0; i < N; ++i) values[i] = i < left ? static_cast<Unpacked<T>>(from[i]) : 0;
   return values;
 }
 
-template <typename T, typename C, int N>
-__device__ void store_pack(T* to, const Pack<C, N>& values, int64_t left) {
+template <typename T, typename C, int N, typename Count>
+__device__ void store_pack(T* to, const Pack<C, N>& values, Count left) {
   if (left >= N && is_aligned(to, alignof(Pack<T, N>))) return store_aligned(to, values);
 #pragma unroll
   for (int i = 0; i < N; ++i) {
@@ -83,11 +96,11 @@ __device__ void store_pack(T* to, const Pack<C, N>& values, int64_t left) {
 template <int N>
 struct PackPlace {
   int64_t row, col, left;
-  __device__ explicit PackPlace(int64_t cols) {
+  __device__ PackPlace(int64_t rows, int64_t cols) {
     const int64_t packs = divide_up(cols, N);
-    row = thread_number() / packs;
+    row = rows == 1 ? 0 : thread_number() / packs;  // a division is some 25 instructions
     col = (thread_number() - row * packs) * N;
-    left = cols - col;
+    left = row < rows ? cols - col : 0;
   }
   static dim3 grid(int64_t rows, int64_t cols) { return blocks_for(rows * divide_up(cols, N)); }
 };
@@ -99,29 +112,6 @@ bool with_common_type(DType type, Body body) {
   if (type == DType::f16) body(Half{});
   if (type == DType::bf16) body(BFloat16{});
   return type == DType::f32 || is_16_bit(type);
-}
-
-// Activations that are rarely used stay out of line, or every copy of a loop would carry the code of them all.
-NOT_INLINED __device__ inline float rare_activation(Activation activation, float x, bool derivative) {
-  float result = 0;
-  activation.visit([&](auto f) { result = derivative ? f.derivative(x) : f.value(x); });
-  return result;
-}
-
-struct RareActivation {
-  Activation activation;
-  __device__ float value(float x) const { return rare_activation(activation, x, false); }
-  __device__ float derivative(float x) const { return rare_activation(activation, x, true); }
-};
-
-template <typename Body>
-__device__ __forceinline__ void with_activation(const Activation& activation, Body body) {
-  if (activation.is<Silu>()) return body(Silu{});
-  if (activation.is<GeluTanh>()) return body(GeluTanh{});
-  if (activation.is<Relu>()) return body(Relu{});
-  if (activation.is<Sigmoid>()) return body(Sigmoid{});
-  if (activation.is<Identity>()) return body(Identity{});
-  body(RareActivation{activation});
 }
 
 }  // namespace dl::gpu

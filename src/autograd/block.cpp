@@ -17,35 +17,11 @@ void require_block(const char* op, const Tensor& x, const Tensor& expand, const 
   require_dropout(op, o.dropout, o.keys, x);
 }
 
-// The hidden layer of z, and with dh the gradient by z. A gated z holds the gate and up side by side.
-Tensor hidden_layer(Activation activation, bool gated, const Tensor& z, const Tensor& dh = {}) {
-  if (!gated) return backend::map(activation, z, dh);
-  return dh.defined() ? backend::glu_backward(activation, dh, z)[0] : backend::glu_forward(activation, z);
-}
-
-// A kernel for each step, for any shape, type and device. The two residual additions ride along in other kernels.
-backend::Pass separate_kernels(const backend::BlockLayer& layer) {
-  const Tensor normed = backend::norm_forward(layer.x, layer.gain, {}, layer.eps);
-  const Tensor z = backend::times_transposed(normed, layer.expand, {.tf32 = layer.tf32});
-  const Tensor h = backend::apply(layer.dropout, hidden_layer(layer.activation, layer.gated(), z));
-  const Tensor y = backend::times_transposed(h, layer.down, {.tf32 = layer.tf32, .addend = layer.x});
-
-  return {y, [=](const Tensor& dy) {
-            const Tensor ddown = backend::transposed_times(dy, h, layer.tf32);
-            const Tensor dz = hidden_layer(layer.activation, layer.gated(), z,
-                                           backend::apply(layer.dropout, backend::times(dy, layer.down, {layer.tf32})));
-            const Tensor dexpand = backend::transposed_times(dz, normed, layer.tf32);
-            const Tensor dnormed = backend::times(dz, layer.expand, {.tf32 = layer.tf32});
-            const backend::NormGradients d = backend::norm_backward(dnormed, layer.x, layer.gain, false, layer.eps, dy);
-            return Gradients{d.x, d.gain, dexpand, ddown};
-          }};
-}
-
 backend::Pass fastest_pass(const backend::BlockLayer& layer) {
   const bool leaves = is_leaf(layer.gain) && is_leaf(layer.expand) && is_leaf(layer.down);
   if (leaves && backend::whole_block_suits(layer)) return backend::whole_block(layer);
   if (leaves && backend::tiles_suit(layer)) return backend::tiled_block(layer);
-  return separate_kernels(layer);
+  return backend::separate_kernels(layer);
 }
 
 }  // namespace
@@ -55,8 +31,8 @@ Tensor feed_forward(const Tensor& x, const Tensor& expand, const Tensor& down, c
   const bool gated = expand.size(0) != down.size(1);
   const Activation activation = options.activation;
   const Tensor z = linear(x, expand, {}, {.tf32 = options.tf32});
-  const Tensor h = record(gated ? "glu" : activation.name(), hidden_layer(activation, gated, z), {z},
-                          [=](const Tensor& dh) { return Gradients{hidden_layer(activation, gated, z, dh)}; });
+  const Tensor h = record(gated ? "glu" : activation.name(), backend::hidden_layer(activation, gated, z), {z},
+                          [=](const Tensor& dh) { return Gradients{backend::hidden_layer(activation, gated, z, dh)}; });
   return linear(dropout(h, options.dropout, options.keys), down, {}, {.tf32 = options.tf32});
 }
 

@@ -9,8 +9,6 @@
 namespace dl {
 namespace {
 
-using math::Want;
-
 Shape broadcast_shape(const char* op, const Tensor& a, const Tensor& b, Shape shape) {
   if (b.rank() > std::ssize(shape)) shape.insert(shape.begin(), b.rank() - shape.size(), 1);
   for (int back = 1; back <= b.rank(); ++back) {
@@ -30,24 +28,27 @@ const Tensor& common_kind(const char* op, const Operand& a, const Operand& b) {
 
 backend::Walked walk(const Operand& x, const Shape& shape) { return backend::broadcast(x.tensor, x.number, shape); }
 
-// The gradient of one operand: an element that was broadcast gets the sum over all the places it went to.
-Tensor operand_gradient(math::BinaryFunction f, Want want, const Operand& a, const Operand& b, const Tensor& dy) {
-  const Tensor& operand = want == Want::gradient_a ? a.tensor : b.tensor;
-  if (!operand.tracks_grad()) return {};
-  if (f.is<math::Add>()) return backend::sum_to(dy, operand.shape());
-  const Tensor spread = empty_like(dy);
-  backend::binary(f, want, walk(a, dy.shape()), walk(b, dy.shape()), dy, spread);
-  return backend::sum_to(spread, operand.shape());
+// An element that was broadcast gets the sum over all the places it went to.
+Tensor gradient_for(const Operand& x, const Tensor& spread) {
+  return x.tensor.tracks_grad() ? backend::sum_to(spread, x.tensor.shape()) : Tensor();
+}
+
+Gradients binary_gradients(math::BinaryFunction f, const Operand& a, const Operand& b, const Tensor& dy) {
+  if (f.is<math::Add>()) return {gradient_for(a, dy), gradient_for(b, dy)};
+  if (f.is<math::Subtract>())
+    return {gradient_for(a, dy), b.tensor.tracks_grad() ? gradient_for(b, dy) * -1 : Tensor()};
+  const Tensor da = a.tensor.tracks_grad() ? empty_like(dy) : Tensor();
+  const Tensor db = b.tensor.tracks_grad() ? empty_like(dy) : Tensor();
+  backend::binary_backward(f, walk(a, dy.shape()), walk(b, dy.shape()), dy, da, db);
+  return {gradient_for(a, da), gradient_for(b, db)};
 }
 
 Tensor binary(math::BinaryFunction f, const Operand& a, const Operand& b, bool is_test = false) {
   const Tensor& kind = common_kind(f.name(), a, b);
   const Shape shape = broadcast_shape(f.name(), a.tensor, b.tensor, a.tensor.shape());
   const Tensor y = Tensor::empty(shape, is_test ? DType::u8 : kind.dtype(), kind.device());
-  backend::binary(f, Want::value, walk(a, shape), walk(b, shape), {}, y);
-  return record(f.name(), y, {a.tensor, b.tensor}, [=](const Tensor& dy) {
-    return Gradients{operand_gradient(f, Want::gradient_a, a, b, dy), operand_gradient(f, Want::gradient_b, a, b, dy)};
-  });
+  backend::binary(f, walk(a, shape), walk(b, shape), y);
+  return record(f.name(), y, {a.tensor, b.tensor}, [=](const Tensor& dy) { return binary_gradients(f, a, b, dy); });
 }
 
 Tensor test(math::BinaryFunction f, const Operand& a, const Operand& b) { return binary(f, a, b, true); }

@@ -26,7 +26,7 @@ void set_gradient(const std::shared_ptr<Node>& leaf, const Tensor& gradient) {
 void add_gradient(const std::shared_ptr<Node>& leaf, Tensor gradient) {
   const Tensor& sum = gradient_of(leaf);
   if (sum.defined()) {
-    backend::binary(math::Add{}, math::Want::value, backend::dense(sum), backend::dense(gradient), {}, sum);
+    backend::binary(math::Add{}, backend::dense(sum), backend::dense(gradient), sum);
     return;
   }
   if (gradient.shares_memory() || gradient.dtype() != leaf->dtype) gradient = backend::clone(gradient, leaf->dtype);

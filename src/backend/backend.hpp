@@ -37,9 +37,10 @@ Tensor collect(const Shape& shape, const Walked& from, DType dtype, Device devic
 Tensor clone(const Tensor& x, DType dtype);
 Tensor cast(const Tensor& x, DType dtype);  // x itself if it has that type
 
-// Writes f(a, b), or dy times a derivative, to all of `out`.
-void binary(math::BinaryFunction function, math::Want want, const Walked& a, const Walked& b, const Tensor& dy,
-            const Tensor& out);
+// These write to tensors of the whole shape. da or db may be undefined.
+void binary(math::BinaryFunction function, const Walked& a, const Walked& b, const Tensor& out);
+void binary_backward(math::BinaryFunction function, const Walked& a, const Walked& b, const Tensor& dy,
+                     const Tensor& da, const Tensor& db);
 Tensor combine(math::BinaryFunction function, const Tensor& a, const Tensor& b);  // b broadcasts to a
 
 // With dy, these give the gradient by x.

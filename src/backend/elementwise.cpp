@@ -94,17 +94,23 @@ Tensor collect(const Shape& shape, const Walked& from, DType dtype, Device devic
 Tensor clone(const Tensor& x, DType dtype) { return collect(x.shape(), dense(x), dtype, x.device()); }
 Tensor cast(const Tensor& x, DType dtype) { return x.dtype() == dtype ? x : clone(x, dtype); }
 
-void binary(math::BinaryFunction function, math::Want want, const Walked& a, const Walked& b, const Tensor& dy,
-            const Tensor& out) {
+void binary(math::BinaryFunction function, const Walked& a, const Walked& b, const Tensor& out) {
   if (out.count() == 0) return;
   const Walk walk = plan_walk(out.shape(), a, b, {});
-  run(out.device(),
-      BinaryJob{function, want, walk.extents, walk.operands[0], walk.operands[1], dy.buffer(), out.buffer()});
+  run(out.device(), BinaryJob{function, walk.extents, walk.operands[0], walk.operands[1], out.buffer()});
+}
+
+void binary_backward(math::BinaryFunction function, const Walked& a, const Walked& b, const Tensor& dy,
+                     const Tensor& da, const Tensor& db) {
+  if (dy.count() == 0) return;
+  const Walk walk = plan_walk(dy.shape(), a, b, {});
+  run(dy.device(),
+      BinaryJob{function, walk.extents, walk.operands[0], walk.operands[1], {}, dy.buffer(), da.buffer(), db.buffer()});
 }
 
 Tensor combine(math::BinaryFunction function, const Tensor& a, const Tensor& b) {
   Tensor out = empty_like(a);
-  binary(function, math::Want::value, dense(a), broadcast(b, 0, a.shape()), {}, out);
+  binary(function, dense(a), broadcast(b, 0, a.shape()), out);
   return out;
 }
 

@@ -1,5 +1,6 @@
 #include "backend/fused.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "device/fused_jobs.hpp"
@@ -7,14 +8,26 @@
 namespace dl::backend {
 namespace {
 
-Matrix matrix(const Tensor& t, int64_t cols = -1) {
-  if (!t.defined()) return {};
-  return {t.buffer(), rows_of(t), cols < 0 ? t.size(-1) : cols, t.size(-1)};
+Matrix matrix(const Tensor& t) {
+  return t.defined() ? Matrix(t.buffer(), rows_of(t), t.size(-1), t.size(-1)) : Matrix();
 }
 
-// Private to a layer, so each row can start on 16 bytes, where it loads fastest.
-Tensor padded(const Tensor& x, int64_t cols) {
-  return Tensor::empty({rows_of(x), round_up(cols, 8)}, x.dtype(), x.device());
+// The upper and lower halves of a weight, and the left and right halves of a z.
+Halves row_halves(const Tensor& t, bool gated) {
+  if (!gated) return {matrix(t)};
+  const int64_t rows = t.size(0) / 2, cols = t.size(1);
+  return {Matrix(t.buffer(), rows, cols, cols), Matrix(t.buffer() + rows * cols, rows, cols, cols)};
+}
+
+Halves col_halves(const Tensor& t, bool gated) {
+  if (!gated) return {matrix(t)};
+  const int64_t rows = t.size(0), cols = t.size(1) / 2;
+  return {Matrix(t.buffer(), rows, cols, 2 * cols), Matrix(t.buffer() + cols, rows, cols, 2 * cols)};
+}
+
+// Private to a layer, so each row, and each half of one, can start on 16 bytes, where it loads fastest.
+Tensor padded(const Tensor& x, int64_t cols, int halves = 1) {
+  return Tensor::empty({rows_of(x), halves * round_up(cols, 8)}, x.dtype(), x.device());
 }
 
 Tensor floats(Shape shape, const Tensor& beside) {
@@ -25,7 +38,8 @@ template <int day>
 bool suits(const Tensor& x, Offer<day> offer) {
   offer.type = x.dtype();
   offer.forced = is_chosen(day);
-  return may_fuse() && is_16_bit(x.dtype()) && x.count() > 0 && offer.outputs > 0 &&
+  const bool fits_ints = offer.rows < 1 << 30 && std::max({offer.inputs, offer.hidden, offer.outputs}) < 1 << 16;
+  return may_fuse() && is_16_bit(x.dtype()) && fits_ints && x.count() > 0 && offer.outputs > 0 &&
          offer_job(x.device(), typeid(offer), nullptr, &offer);
 }
 
@@ -35,27 +49,25 @@ bool block_suits(const BlockLayer& layer) {
   return hidden > 0 && suits<day>(layer.x, {rows_of(layer.x), width, hidden, width, layer.gated(), true});
 }
 
-HiddenLayer hidden_layer(const BlockLayer& layer) { return {layer.activation, layer.gated(), layer.dropout.mask()}; }
-
-BlockWeights weights_of(const BlockLayer& layer) {
-  return {matrix(layer.gain), matrix(layer.expand), matrix(layer.down), static_cast<float>(layer.eps)};
+HiddenLayer hidden_of(const BlockLayer& layer) {
+  return {static_cast<int>(layer.down.size(1)), layer.activation, layer.gated(), layer.dropout.mask()};
 }
 
-// What forward keeps of a norm.
+BlockWeights weights_of(const BlockLayer& layer) {
+  return {matrix(layer.gain), row_halves(layer.expand, layer.gated()), matrix(layer.down),
+          static_cast<float>(layer.eps)};
+}
+
+// What forward keeps of a norm, if there is one.
 struct KeptNorm {
-  Tensor gain, normed, inverse_rms;
+  Tensor gain, inverse_rms;
   double eps;
 
-  KeptNorm(const Tensor& x, const Tensor& gain, double eps) : gain(gain), eps(eps) {
-    if (!gain.defined()) return;
-    normed = padded(x, x.size(-1));
-    inverse_rms = floats({rows_of(x)}, x);
-  }
-  FusedNorm job() const {
-    return {matrix(gain), static_cast<float>(eps), matrix(normed, gain.count()), inverse_rms.data<float>()};
-  }
+  KeptNorm(const Tensor& x, const Tensor& gain, double eps)
+      : gain(gain), inverse_rms(gain.defined() ? floats({rows_of(x)}, x) : Tensor()), eps(eps) {}
+  FusedNorm job() const { return {matrix(gain), static_cast<float>(eps), inverse_rms.data<float>()}; }
   Tensor gradient_parts() const {
-    return gain.defined() ? floats({divide_up(normed.size(0), tile_grain_rows), gain.count()}, gain) : Tensor();
+    return gain.defined() ? floats({divide_up(inverse_rms.count(), tile_grain_rows), gain.count()}, gain) : Tensor();
   }
 };
 
@@ -75,10 +87,12 @@ void put_off_beside(const Tensor& x) {
   put_off.kept.push_back(x);
 }
 
-Tensor put_off_product(const Tensor& dz, const Tensor& x, const Tensor& weight, const Tensor& dbias = {}) {
+Tensor put_off_product(const Tensor& dz, const Tensor& x, const Tensor& weight, bool gated, const Tensor& dbias = {}) {
   Tensor dweight = floats(weight.shape(), weight);
-  put_off.products.push_back(
-      {matrix(dz, weight.size(0)), matrix(x, weight.size(1)), dweight.data<float>(), dbias.data<float>()});
+  for (int i = 0; i < (gated ? 2 : 1); ++i) {
+    put_off.products.push_back(
+        {col_halves(dz, gated).half[i], matrix(x), row_halves(dweight, gated).half[i], dbias.data<float>()});
+  }
   put_off.kept.insert(put_off.kept.end(), {dz, x, dweight, dbias});
   return dweight;
 }
@@ -116,11 +130,12 @@ Pass tiled_linear(const LinearLayer& layer) {
   run(x.device(), TiledLinearJob{matrix(x), norm.job(), matrix(layer.weight), matrix(layer.bias), {}, matrix(y)});
 
   return {y, [=](const Tensor& dy) -> std::vector<Tensor> {
-            const bool normed = layer.gain.defined();
-            const Tensor dx = normed || x.tracks_grad() ? empty_like(x) : Tensor(), dgain = norm.gradient_parts();
+            const Tensor normed = layer.gain.defined() ? padded(x, x.size(-1)) : Tensor(),
+                         dgain = norm.gradient_parts();
+            const Tensor dx = normed.defined() || x.tracks_grad() ? empty_like(x) : Tensor();
             if (dx.defined()) {
               run(x.device(), TiledLinearBackwardJob{matrix(dy),
-                                                     matrix(layer.weight),
+                                                     {matrix(layer.weight)},
                                                      matrix(x),
                                                      norm.job(),
                                                      {},
@@ -128,31 +143,33 @@ Pass tiled_linear(const LinearLayer& layer) {
                                                      matrix(layer.bias),
                                                      {},
                                                      matrix(dx),
+                                                     matrix(normed),
                                                      matrix(dgain)});
             }
             put_off_beside(x);
             const Tensor dbias = layer.bias.defined() ? floats(layer.bias.shape(), x) : Tensor();
-            const Tensor dweight = put_off_product(dy, normed ? norm.normed : x, layer.weight, dbias);
+            const Tensor dweight = put_off_product(dy, normed.defined() ? normed : x, layer.weight, false, dbias);
             return {dx, put_off_sum(dgain, layer.gain), dweight, dbias};
           }};
 }
 
 Pass tiled_block(const BlockLayer& layer) {
   const Tensor& x = layer.x;
-  const int64_t expanded = layer.expand.size(0), hidden = layer.down.size(1);
+  const int64_t hidden = layer.down.size(1);
+  const bool gated = layer.gated();
   const KeptNorm norm(x, layer.gain, layer.eps);
-  const Tensor z = padded(x, expanded), h = padded(x, hidden), y = empty_like(x);
-  run(x.device(), TiledHiddenJob{matrix(x), norm.job(), matrix(layer.expand), hidden_layer(layer), matrix(z, expanded),
-                                 matrix(h, hidden)});
-  run(x.device(), TiledLinearJob{matrix(h, hidden), {}, matrix(layer.down), {}, matrix(x), matrix(y)});
+  const Tensor z = padded(x, hidden, gated ? 2 : 1), h = padded(x, hidden), y = empty_like(x);
+  run(x.device(), TiledHiddenJob{matrix(x), norm.job(), row_halves(layer.expand, gated), hidden_of(layer),
+                                 col_halves(z, gated), matrix(h)});
+  run(x.device(), TiledLinearJob{matrix(h), {}, matrix(layer.down), {}, matrix(x), matrix(y)});
 
   return {y, [=](const Tensor& dy) -> std::vector<Tensor> {
             const Tensor dz = empty_like(z), dots = floats({rows_of(x), divide_up(hidden, tile_grain_cols)}, x);
-            run(x.device(), TiledHiddenBackwardJob{matrix(dy), matrix(layer.down), hidden_layer(layer),
-                                                   matrix(z, expanded), matrix(dz, expanded), matrix(dots)});
-            const Tensor dx = empty_like(x), dgain = norm.gradient_parts();
-            run(x.device(), TiledLinearBackwardJob{matrix(dz, expanded),
-                                                   matrix(layer.expand),
+            run(x.device(), TiledHiddenBackwardJob{matrix(dy), matrix(layer.down), hidden_of(layer),
+                                                   col_halves(z, gated), col_halves(dz, gated), matrix(dots)});
+            const Tensor dx = empty_like(x), normed = padded(x, x.size(-1)), dgain = norm.gradient_parts();
+            run(x.device(), TiledLinearBackwardJob{matrix(dz),
+                                                   row_halves(layer.expand, gated),
                                                    matrix(x),
                                                    norm.job(),
                                                    matrix(dots),
@@ -160,17 +177,18 @@ Pass tiled_block(const BlockLayer& layer) {
                                                    {},
                                                    matrix(dy),
                                                    matrix(dx),
+                                                   matrix(normed),
                                                    matrix(dgain)});
             put_off_beside(x);
-            return {dx, put_off_sum(dgain, layer.gain), put_off_product(dz, norm.normed, layer.expand),
-                    put_off_product(dy, h, layer.down)};
+            return {dx, put_off_sum(dgain, layer.gain), put_off_product(dz, normed, layer.expand, gated),
+                    put_off_product(dy, h, layer.down, false)};
           }};
 }
 
 Pass whole_block(const BlockLayer& layer) {
   const Tensor& x = layer.x;
   const Tensor y = empty_like(x);
-  run(x.device(), WholeBlockJob{matrix(x), weights_of(layer), hidden_layer(layer), matrix(y)});
+  run(x.device(), WholeBlockJob{matrix(x), weights_of(layer), hidden_of(layer), matrix(y)});
 
   return {
       y, [=](const Tensor& dy) -> std::vector<Tensor> {
@@ -178,7 +196,7 @@ Pass whole_block(const BlockLayer& layer) {
         const Tensor dx = empty_like(x), dgain = floats({parts, layer.gain.count()}, x);
         const Tensor dexpand = floats({parts, layer.expand.count()}, x);
         const Tensor ddown = floats({parts, layer.down.count()}, x);
-        run(x.device(), WholeBlockBackwardJob{matrix(dy), matrix(x), weights_of(layer), hidden_layer(layer), matrix(dx),
+        run(x.device(), WholeBlockBackwardJob{matrix(dy), matrix(x), weights_of(layer), hidden_of(layer), matrix(dx),
                                               matrix(dgain), matrix(dexpand), matrix(ddown)});
         put_off_beside(layer.gain);
         return {dx, put_off_sum(dgain, layer.gain), put_off_sum(dexpand, layer.expand), put_off_sum(ddown, layer.down)};

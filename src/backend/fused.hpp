@@ -30,6 +30,12 @@ struct BlockLayer {
   bool gated() const { return expand.size(0) != down.size(1); }
 };
 
+// The hidden layer of z, and with dh the gradient by z. A gated z holds the gate and up side by side.
+Tensor hidden_layer(Activation activation, bool gated, const Tensor& z, const Tensor& dh = {});
+
+// For any shape, type and device. It puts nothing off.
+Pass separate_kernels(const BlockLayer& layer);
+
 // Whether a day's kernels should run the layer. They read weights early, which is safe only for leaves of the graph.
 bool tiles_suit(const LinearLayer& layer);
 bool tiles_suit(const BlockLayer& layer);

@@ -48,18 +48,17 @@ bool copy(const CopyJob& job) {
 }
 
 bool binary(const BinaryJob& job) {
-  using math::Want;
   with_compute_type(job.type(), [&]<typename C>(C) {
     for_each_line(job.extents, [&](int64_t first, int64_t count) {
       C a_space[piece], b_space[piece];
       const C* a = read_line(job.a, job.extents, first, count, a_space);
       const C* b = read_line(job.b, job.extents, first, count, b_space);
       const Input<C> dy(job.dy, first, count);
-      const Output<C> out(job.out, first, count);
+      const Output<C> out(job.out, first, count), da(job.da, first, count), db(job.db, first, count);
       job.function.visit([&](auto f) {
-        if (job.want == Want::value) each(count, [&](int64_t i) { out[i] = f.value(a[i], b[i]); });
-        if (job.want == Want::gradient_a) each(count, [&](int64_t i) { out[i] = dy[i] * f.by_a(a[i], b[i]); });
-        if (job.want == Want::gradient_b) each(count, [&](int64_t i) { out[i] = dy[i] * f.by_b(a[i], b[i]); });
+        if (job.out) each(count, [&](int64_t i) { out[i] = f.value(a[i], b[i]); });
+        if (job.da) each(count, [&](int64_t i) { da[i] = dy[i] * f.by_a(a[i], b[i]); });
+        if (job.db) each(count, [&](int64_t i) { db[i] = dy[i] * f.by_b(a[i], b[i]); });
       });
     });
   });

@@ -57,7 +57,7 @@ LossSums cross_entropy_row(const CrossEntropyJob& job, int64_t r, C* probability
   const int32_t label = job.labels[r];
   C loss = 0;
   for (int64_t i = 0; i < job.classes; ++i) {
-    const C wanted = wanted_probability(i == label, C(job.smoothing), job.classes);
+    const C wanted = Wanted<C>(C(job.smoothing), job.classes).of(i == label);
     loss -= fade(row.log_probability(x[i]), wanted);
     if (job.slope) slope[i] = (probability[i] - wanted) / C(job.rows);
   }

@@ -23,7 +23,7 @@ void update_run(const UpdatePlan<C> plan, const UpdateSlot& slot, int64_t first,
   C* weight = static_cast<C*>(slot.master) + first;
   C* mean = static_cast<C*>(slot.mean) + first;
   const C* gradient = static_cast<C*>(slot.gradient) + first;
-  if (plan.adam) {
+  if (slot.square != nullptr) {
     C* square = static_cast<C*>(slot.square) + first;
     each(count, [=](int64_t i) { weight[i] = adamw_update(plan, decay, weight[i], gradient[i], mean[i], square[i]); });
   } else {
@@ -37,7 +37,8 @@ bool update(const UpdateJob& job) {
     job.state->squared_norm = 0;
     for (int s = 0; s < job.slot_count && job.needs_norm(); ++s)
       job.state->squared_norm += squared_norm<C>(job.slots[s]);
-    const UpdatePlan<C> plan = plan_update<C>(job.rule, *job.state, *job.faults, job.loss_scale);
+    UpdatePlan<C> plan = plan_update<C>(job.rule, *job.state);
+    plan.heed(job.rule, *job.state, *job.faults, job.loss_scale);
     for (int s = 0; s < job.slot_count && !plan.skip; ++s) {
       const UpdateSlot& slot = job.slots[s];
       for_each_run(slot.count, piece, [&](int64_t first, int64_t count) { update_run(plan, slot, first, count); });

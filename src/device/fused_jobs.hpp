@@ -2,23 +2,52 @@
 // that is left out.
 #pragma once
 
+#include <numeric>
+
 #include "device/device.hpp"
 #include "device/jobs.hpp"
 
 namespace dl {
 
+// Rows that start `stride` elements apart. The sizes are ints because a GPU takes several instructions over each
+// 64-bit sum or product, and these kernels have none to spare.
+struct Matrix {
+  void* data = nullptr;
+  DType type = {};
+  int rows = 0, cols = 0, stride = 0;
+  int grain = 8;  // every row starts and ends on a multiple of this many elements: 8, 4, 2 or 1
+
+  Matrix() = default;
+  Matrix(Buffer buffer, int64_t rows, int64_t cols, int64_t stride)
+      : data(buffer.data), type(buffer.type), rows(int(rows)), cols(int(cols)), stride(int(stride)) {
+    const auto address = reinterpret_cast<uintptr_t>(data) / size_of(type);
+    grain = std::gcd(std::gcd(8, int(address % 8)), std::gcd(this->cols, this->stride));
+  }
+
+  HOST_DEVICE explicit operator bool() const { return data != nullptr; }
+  template <typename T>
+  HOST_DEVICE T* row(int r) const {
+    return static_cast<T*>(data) + int64_t{r} * stride;
+  }
+};
+
+// The gate's part of a hidden layer's weight, or of its z, and then up's. A plain layer has only the first.
+struct Halves {
+  Matrix half[2];
+};
+
 // ---- Day 15: one product each, with the ops before and after it
 
-// An RMSNorm of a product's input. Forward keeps its result, and each row's 1 / rms, for backward.
+// An RMSNorm of a product's input. Forward keeps each row's 1 / rms for backward.
 struct FusedNorm {
   Matrix gain;  // one row
   float eps;
-  Matrix normed;
   float* inverse_rms;
 };
 
-// What turns z into the hidden layer. If it is gated, z's columns are the gate's and then up's.
+// What turns z into the hidden layer.
 struct HiddenLayer {
+  int units;
   Activation activation;
   bool gated;
   DropoutMask dropout;
@@ -32,14 +61,15 @@ struct TiledLinearJob {
   Matrix weight, bias, residual, y;
 };
 
-// z = norm(x) weight^T, and h = the hidden layer of z.
+// z = norm(x) weight^T, and h = the hidden layer of z. Both have columns to spare, which get finite numbers.
 struct TiledHiddenJob {
   static constexpr const char* name = "tiled hidden";
   Matrix x;
   FusedNorm norm;
-  Matrix weight;
+  Halves weight;
   HiddenLayer layer;
-  Matrix z, h;
+  Halves z;
+  Matrix h;
 };
 
 // The smallest tile of day 15. Sums over a tile are kept at this grain, whatever tile a kernel picks.
@@ -50,23 +80,27 @@ struct TiledHiddenBackwardJob {
   static constexpr const char* name = "tiled hidden backward";
   Matrix dy, down;
   HiddenLayer layer;
-  Matrix z, dz, dots;
+  Halves z, dz;
+  Matrix dots;
 };
 
-// dx = (dz weight) taken back through the norm, plus the residual. dz may be f32. The norm needs each row's sum of
-// dz * (z - bias): either `dots` has it in parts, or z is there in f32. It writes the gain's gradient in parts of a
+// dx = (dz weight) taken back through the norm, plus the residual. dz may be f32, and has a run of columns of one
+// length for each half of the weight. The norm needs each row's sum of dz * (z - bias): either `dots` has it in parts,
+// or z is there in f32. It writes the norm's result, for the weight's gradient, and the gain's gradient in parts of a
 // grain.
 struct TiledLinearBackwardJob {
   static constexpr const char* name = "tiled linear backward";
-  Matrix dz, weight, x;
+  Matrix dz;
+  Halves weight;
+  Matrix x;
   FusedNorm norm;
-  Matrix dots, z, bias, residual, dx, dgain_parts;
+  Matrix dots, z, bias, residual, dx, normed, dgain_parts;
 };
 
-// weight = dz^T x, and bias = the sum of dz's rows. dz may be f32.
+// weight = dz^T x, and bias = the sum of dz's rows, as far as `weight` goes. dz may be f32.
 struct GradientProduct {
-  Matrix dz, x;
-  float *weight, *bias;
+  Matrix dz, x, weight;
+  float* bias;
 };
 
 // total = the sum of the rows of `parts`, all in f32.
@@ -88,7 +122,9 @@ struct WeightGradientsJob {
 // ---- Day 16: a whole residual block
 
 struct BlockWeights {
-  Matrix gain, expand, down;
+  Matrix gain;
+  Halves expand;
+  Matrix down;
   float eps;
 };
 

@@ -24,14 +24,13 @@ struct CopyJob {
   DType through() const { return compute_type(from.buffer ? from.buffer.type : DType::f64); }
 };
 
-// out = f(a, b), or dy times one of f's derivatives.
+// out = f(a, b). Or with dy, da and db are dy times f's derivatives, as large as dy; either may be left out.
 struct BinaryJob {
   static constexpr const char* name = "binary";
   math::BinaryFunction function;
-  math::Want want;
   Extents extents;
   Strided a, b;
-  Buffer dy, out;
+  Buffer out, dy, da, db;
 
   DType type() const { return a.buffer ? a.buffer.type : b.buffer.type; }
 };

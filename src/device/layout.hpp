@@ -8,22 +8,6 @@ namespace dl {
 HOST_DEVICE constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 HOST_DEVICE constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 
-// Rows that start `stride` elements apart.
-struct Matrix {
-  Buffer buffer;
-  int64_t rows = 0, cols = 0, stride = 0;
-
-  HOST_DEVICE explicit operator bool() const { return buffer.data != nullptr; }
-  template <typename T>
-  HOST_DEVICE T* row(int64_t r) const {
-    return buffer.as<T>() + r * stride;
-  }
-  HOST_DEVICE Matrix row_range(int64_t first, int64_t count) const {
-    return {buffer + first * stride, count, cols, stride};
-  }
-  HOST_DEVICE Matrix col_range(int64_t first, int64_t count) const { return {buffer + first, rows, count, stride}; }
-};
-
 // The sizes of the axes that an elementwise job walks, last axis fastest.
 constexpr int max_rank = 6;
 struct Extents {

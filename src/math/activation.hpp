@@ -15,7 +15,7 @@ struct Odds {
 template <typename C>
 HOST_DEVICE Odds<C> odds(C x) {
   const C e = std::exp(-std::fabs(x));
-  const C larger = quick_divide(C(1), 1 + e);
+  const C larger = 1 / (1 + e);
   const C smaller = e * larger;
   return {x >= 0 ? larger : smaller, x >= 0 ? smaller : larger};
 }
@@ -23,7 +23,7 @@ HOST_DEVICE Odds<C> odds(C x) {
 // x times a factor that fades faster than x grows. At an infinite x the limit is 0, where inf * 0 would be NaN.
 template <typename C>
 HOST_DEVICE C fade(C x, C factor) {
-  return factor == 0 ? C(0) : x * factor;
+  return factor == 0 ? factor : C(x * factor);
 }
 
 // clang-format off
@@ -73,11 +73,11 @@ struct Gelu {  // x times the chance that a standard normal number is below x
 struct GeluTanh {  // x (1 + tanh(u)) / 2 with u = sqrt(2 / pi) (x + 0.044715 x^3), which is x sigmoid(2u)
   static constexpr const char* name = "gelu_tanh";
   static constexpr double linear = 2 * 0.79788456080286536, cubic = linear * 0.044715;
-  template <typename C> HOST_DEVICE Odds<C> chance(C x) const { return odds(x * (C(linear) + C(cubic) * x * x)); }
+  template <typename C> HOST_DEVICE Odds<C> chance(C x) const { return odds(C(x * (C(linear) + C(cubic) * x * x))); }
   template <typename C> HOST_DEVICE C value(C x) const { return fade(x, chance(x).yes); }
   template <typename C> HOST_DEVICE C derivative(C x) const {
     const Odds<C> s = chance(x);
-    return s.yes + fade(x * (C(linear) + C(3 * cubic) * x * x), s.yes * s.no);
+    return s.yes + fade<C>(x * (C(linear) + C(3 * cubic) * x * x), s.yes * s.no);
   }
 };
 
@@ -86,7 +86,7 @@ struct Silu {
   template <typename C> HOST_DEVICE C value(C x) const { return fade(x, odds(x).yes); }
   template <typename C> HOST_DEVICE C derivative(C x) const {
     const Odds<C> s = odds(x);
-    return s.yes + fade(x, s.yes * s.no);
+    return s.yes + fade<C>(x, s.yes * s.no);
   }
 };
 

@@ -87,13 +87,4 @@ struct Xor : Test {
 using BinaryFunction =
     OneOf<Add, Subtract, Multiply, Divide, Power, Maximum, Minimum, Less, LessOrEqual, Equal, NotEqual, And, Or, Xor>;
 
-// Forward wants the value. Backward wants one input's gradient: the upstream gradient dy times a derivative.
-enum class Want { value, gradient_a, gradient_b };
-
-template <typename F, typename C>
-HOST_DEVICE C evaluate(F f, Want want, C a, C b, C dy) {
-  if (want == Want::value) return f.value(a, b);
-  return dy * (want == Want::gradient_a ? f.by_a(a, b) : f.by_b(a, b));
-}
-
 }  // namespace dl::math

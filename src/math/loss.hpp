@@ -42,9 +42,12 @@ using PointLoss = OneOf<SquaredError, Huber, BinaryCrossEntropy>;
 
 // The probability that cross-entropy wants for a class. Smoothing spreads that share of the whole over all classes.
 template <typename C>
-HOST_DEVICE C wanted_probability(bool is_label, C smoothing, int64_t classes) {
-  return smoothing / C(classes) + (is_label ? 1 - smoothing : 0);
-}
+struct Wanted {
+  C other, label;
+  HOST_DEVICE Wanted(C smoothing, int64_t classes)
+      : other(quick_divide(smoothing, C(classes))), label(other + 1 - smoothing) {}
+  HOST_DEVICE C of(bool is_label) const { return is_label ? label : other; }
+};
 
 // What some rows add up to.
 struct LossSums {

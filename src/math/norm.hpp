@@ -21,7 +21,7 @@ struct RowNorm {
 
 template <typename C>
 HOST_DEVICE C inverse_rms_of(C sum_of_squares, int64_t cols, C eps) {
-  return 1 / std::sqrt(sum_of_squares / C(cols) + eps);
+  return quick_divide(C(1), quick_sqrt(quick_divide(sum_of_squares, C(cols)) + eps));
 }
 
 }  // namespace dl

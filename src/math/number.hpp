@@ -103,6 +103,21 @@ HOST_DEVICE C quick_divide(C a, C b) {
   return a / b;
 }
 
+// The same bargain for a square root.
+template <typename C>
+HOST_DEVICE C quick_sqrt(C x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<C, float>) {
+    asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  } else {
+    x = std::sqrt(x);
+  }
+  return x;
+#else
+  return std::sqrt(x);
+#endif
+}
+
 // Rounding a double to a float and then to a small float could round twice the same way. Setting the float's last bit
 // whenever it is inexact keeps the second rounding honest.
 HOST_DEVICE float round_to_odd(double value) {

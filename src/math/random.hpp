@@ -45,18 +45,27 @@ struct DropoutMask {
   uint32_t threshold = 0;         // the probability, times 2^32
   double scale = 1;
 
+  HOST_DEVICE bool keeps(uint64_t key_value, int64_t i) const { return quick_bits(key_value, i) >= threshold; }
   template <typename C>
   HOST_DEVICE C factor(uint64_t key_value, int64_t i) const {
-    return quick_bits(key_value, i) < threshold ? C(0) : C(scale);
+    return keeps(key_value, i) ? C(scale) : C(0);
   }
 };
+
+// How many bits the numbers below `count` need, and at least 4.
+HOST_DEVICE int bits_to_count(int64_t count) {
+#ifdef __CUDA_ARCH__
+  return 64 - __clzll((count - 1) | 15);
+#else
+  return 64 - __builtin_clzll((count - 1) | 15);
+#endif
+}
 
 // Where a shuffle of 0..count-1 sends i, without storing the shuffle. Each round changes one half of i's bits by a hash
 // of the other half (a Feistel network), which can be undone, so no two inputs meet. Results of count or more go
 // through again.
 HOST_DEVICE int64_t shuffled(uint64_t key, int64_t i, int64_t count) {
-  int bits = 4;
-  while (int64_t{1} << bits < count) ++bits;
+  const int bits = bits_to_count(count);
   const int low_bits = bits / 2;
   do {
     auto low = static_cast<uint32_t>(i) & ((1U << low_bits) - 1);

@@ -46,34 +46,41 @@ struct LossScale {
   double good_steps = 0;
 };
 
-// Everything that one step needs for each weight, worked out once.
-template <typename C>
-struct UpdatePlan {
-  bool adam, skip;
-  C lr, weight_decay, gradient_factor;
-  C beta1, rest1, beta2, rest2, eps;  // each rest is 1 - beta
-  C correction1, correction2;         // the moments start at 0, so early averages are too small by these factors
-};
-
-HOST_DEVICE bool overflowed(UpdateState state, const LossScale* loss_scale) {
+HOST_DEVICE bool overflowed(const UpdateState& state, const LossScale* loss_scale) {
   return loss_scale != nullptr && !std::isfinite(state.squared_norm);
 }
 
+// Everything that one step needs for each weight, worked out once.
 template <typename C>
-HOST_DEVICE UpdatePlan<C> plan_update(UpdateRule rule, UpdateState state, Faults faults, const LossScale* loss_scale) {
-  const double clipped = rule.clip > 0 ? rule.clip / (std::sqrt(state.squared_norm) + 1e-6) : 1;
-  return {.adam = rule.adam,
-          .skip = state.halted != 0 || faults.loss_not_finite != 0 || overflowed(state, loss_scale),
-          .lr = C(state.lr * rule.schedule.share(state.step)),
+struct UpdatePlan {
+  C lr, weight_decay;
+  C beta1, rest1, beta2, rest2, eps;  // each rest is 1 - beta
+  C correction1, correction2;         // the moments start at 0, so early averages are too small by these factors
+  C gradient_factor;
+  bool skip;
+
+  // The last two depend on this step's loss and gradients. The others can be planned before those are known.
+  HOST_DEVICE void heed(const UpdateRule& rule, const UpdateState& state, const Faults& faults,
+                        const LossScale* loss_scale) {
+    const double clipped = rule.clip > 0 ? rule.clip / (std::sqrt(state.squared_norm) + 1e-6) : 1;
+    gradient_factor = C(clipped < 1 ? clipped : 1);
+    skip = state.halted + static_cast<double>(faults.loss_not_finite) != 0 || overflowed(state, loss_scale);
+  }
+};
+
+template <typename C>
+HOST_DEVICE UpdatePlan<C> plan_update(const UpdateRule& rule, const UpdateState& state) {
+  return {.lr = C(state.lr * rule.schedule.share(state.step)),
           .weight_decay = C(rule.weight_decay),
-          .gradient_factor = C(clipped < 1 ? clipped : 1),
           .beta1 = C(rule.beta1),
           .rest1 = C(1 - rule.beta1),
           .beta2 = C(rule.beta2),
           .rest2 = C(1 - rule.beta2),
           .eps = C(rule.eps),
           .correction1 = 1 / C(1 - state.beta1_power * rule.beta1),
-          .correction2 = 1 / C(1 - state.beta2_power * rule.beta2)};
+          .correction2 = 1 / C(1 - state.beta2_power * rule.beta2),
+          .gradient_factor = 1,
+          .skip = false};
 }
 
 // AdamW keeps running averages of the gradient and of its square, and steps by their ratio.
@@ -82,7 +89,7 @@ HOST_DEVICE C adamw_update(const UpdatePlan<C>& plan, C decay, C weight, C gradi
   gradient *= plan.gradient_factor;
   mean = plan.beta1 * mean + plan.rest1 * gradient;
   square = plan.beta2 * square + plan.rest2 * gradient * gradient;
-  const C direction = quick_divide(mean * plan.correction1, std::sqrt(square * plan.correction2) + plan.eps);
+  const C direction = quick_divide(mean * plan.correction1, quick_sqrt(square * plan.correction2) + plan.eps);
   return weight - plan.lr * (direction + decay * weight);
 }
 

@@ -6,9 +6,9 @@
 namespace dl::gpu {
 
 // A real copy may land at any time until it is waited for. This one lands at once.
-inline void copy_async(void* to, const void* from, int bytes) {
-  memset(to, 0, 16);
-  memcpy(to, from, bytes);
+template <int bytes>
+void copy_async(void* to, const void* from, bool there) {
+  there ? memcpy(to, from, bytes) : memset(to, 0, bytes);
 }
 inline void end_copy_group() {}
 template <int pending>

@@ -1,0 +1,61 @@
+// Part of day 4: activations at a price that suits 16-bit results.
+#pragma once
+
+#include "gpu.cuh"
+
+namespace dl::gpu {
+
+// A float whose result will be kept to 11 bits at most. The formulas of math/activation.hpp take it as their C.
+struct Rough {
+  float value;
+  HOST_DEVICE Rough(float value) : value(value) {}
+  HOST_DEVICE operator float() const { return value; }
+};
+
+// Its sigmoid, from the hardware's own 2^x and 1 / x: 4 instructions in place of 20, and good to 17 bits.
+HOST_DEVICE Odds<Rough> odds(Rough x) {
+  float e = x * -1.44269504F, yes = 0;
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(e));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(yes) : "f"(1 + e));
+#else
+  e = std::exp2(e);
+  yes = 1 / (1 + e);
+#endif
+  return {yes, fminf(e * yes, 1)};  // inf * 0 is NaN, which fminf() passes over
+}
+
+template <typename F, typename C>
+struct Inlined {
+  __device__ float value(float x) const { return F{}.value(C(x)); }
+  __device__ float derivative(float x) const { return F{}.derivative(C(x)); }
+};
+
+// Functions that are rarely used stay out of line, or every copy of a loop would carry the code of them all.
+template <typename Function>
+struct Called {
+  Function function;
+  __device__ float value(float x) const { return call(function, x, false); }
+  __device__ float derivative(float x) const { return call(function, x, true); }
+
+  NOT_INLINED __device__ static float call(Function function, float x, bool derivative) {
+    float result = 0;
+    function.visit([&](auto f) { result = derivative ? f.derivative(x) : f.value(x); });
+    return result;
+  }
+};
+
+// visit(), for floats that will be stored as T.
+template <typename T, typename Body>
+__device__ __forceinline__ void with_activation(const Activation& activation, Body body) {
+  using C = std::conditional_t<sizeof(T) <= 2, Rough, float>;
+  if (activation.is<Silu>()) return body(Inlined<Silu, C>{});
+  if (activation.is<GeluTanh>()) return body(Inlined<GeluTanh, C>{});
+  if (activation.is<Relu>()) return body(Inlined<Relu, float>{});
+  if (activation.is<Sigmoid>()) return body(Inlined<Sigmoid, C>{});
+  if (activation.is<Identity>()) return body(Inlined<Identity, float>{});
+  if (activation.is<Gelu>()) return body(Inlined<Gelu, float>{});
+  body(Called<Activation>{activation});
+}
+
+}  // namespace dl::gpu
