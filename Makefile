@@ -39,7 +39,7 @@ LIBS := $(DEPS_LIB:%=-L%) $(foreach dir,$(DEPS_LIB),-Xlinker --disable-new-dtags
 # Only the loops need a high level, and the rest builds much faster without it. Neither -fno flag changes a result:
 # they let the compiler vectorise a loop that holds a square root or a choice.
 $(BUILD)/src/cpu/%.o: OPTIMIZE := -O2 -ftree-vectorize -fvect-cost-model=dynamic -fno-math-errno -fno-trapping-math
-$(BUILD)/src/data/%.o: OPTIMIZE := -O2
+$(BUILD)/src/data/%.o $(BUILD)/src/readers.o: OPTIMIZE := -O2
 $(BUILD)/tests/%.o $(BUILD)/src/lesson/%.o $(BUILD)/src/check/ops.o: OPTIMIZE := -O0
 
 ifeq ($(CUDA),1)
@@ -62,6 +62,8 @@ KERNELS := $(wildcard kernels/day*.cu kernels/mine/*.cu)
 LIBRARY := $(call objects,$(foreach part,device cpu tensor backend autograd nn data simulator,src/$(part)/*.cpp)) \
   $(KERNELS:%.cu=$(BUILD)/%.simulated.o) $(if $(filter 1,$(CUDA)),$(patsubst %.cu,$(BUILD)/%.cuda.o,$(KERNELS) kernels/runtime.cu))
 LIBRARY := $(filter-out %/product_$(if $(filter 1,$(DNNL)),plain,dnnl).o,$(LIBRARY))
+READERS := $(filter-out %/batches.cpp %/stb.cpp,$(sort $(wildcard src/data/*.cpp)))
+LIBRARY := $(filter-out $(call objects,$(READERS)),$(LIBRARY)) $(BUILD)/src/readers.o
 APP     := $(call objects,src/app/*.cpp)
 CHECK   := $(call objects,src/check/*.cpp)
 LESSON  := $(call objects,src/lesson/*.cpp)
@@ -78,6 +80,11 @@ $(BIN)/build/link.stamp: FLAGS = $(LIBS) $(LIBRARY) $(APP) $(CHECK) $(LESSON) $(
 $(BUILD)/%.o: %.cpp $(BUILD)/host.stamp
 	@mkdir -p $(@D); echo "  c++   $<"
 	@$(CXX) $(HOST_FLAGS) $(OPTIMIZE) -MMD -MP -c $< -o $@
+
+# The readers use the same library templates over and over, so together they compile in a third of the time.
+$(BUILD)/src/readers.o: $(READERS) $(BUILD)/host.stamp
+	@mkdir -p $(@D); echo "  c++   src/data/*.cpp"; printf '#include "%s"\n' $(READERS:src/%=%) > $(@:.o=.cpp)
+	@$(CXX) $(HOST_FLAGS) $(OPTIMIZE) -MMD -MP -c $(@:.o=.cpp) -o $@
 
 $(BUILD)/%.simulated.o: %.cu $(BUILD)/host.stamp
 	@mkdir -p $(@D); echo "  c++   $<"
