@@ -71,8 +71,12 @@ class CudaDriver : public Driver {
     if (bytes > 0) check(cudaMemsetAsync(data, byte, bytes, stream()), "filling");
   }
 
+  void copy(void* to, const void* from, size_t bytes) override {
+    if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()), "copying");
+  }
+
   void transfer(void* to, const void* from, size_t bytes) override {
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()), "copying");
+    copy(to, from, bytes);
     synchronize();
   }
 

@@ -43,6 +43,7 @@ class Driver {
   virtual void release(void* data) = 0;
   virtual void fill(void* data, int byte, size_t bytes) = 0;
   virtual void transfer(void* to, const void* from, size_t bytes) = 0;  // to or from the host; waits until it is done
+  virtual void copy(void* to, const void* from, size_t bytes) { transfer(to, from, bytes); }  // within the device
   virtual void synchronize() {}
   virtual void end_overlap() {}  // the next kernel starts only when all before it have ended
 

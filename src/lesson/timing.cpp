@@ -79,8 +79,8 @@ double flops(Size size) { return 2.0 * static_cast<double>(size.rows * size.widt
 
 // Bytes a second, read and written, of the driver's own copy.
 double copy_ceiling(Device device) {
-  const Tensor from = uniform({int64_t{1} << 27}, -1, 1, DType::f32, device), to = empty_like(from);
-  const auto copy = [&] { driver(device).transfer(to.buffer().data, from.buffer().data, from.bytes()); };
+  const Tensor from = uniform({int64_t{1} << 28}, -1, 1, DType::f32, device), to = empty_like(from);
+  const auto copy = [&] { to.copy_from(from); };
   return 2 * static_cast<double>(from.bytes()) / least_of([&] { return driver(device).time(copy)(); });
 }
 

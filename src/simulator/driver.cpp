@@ -44,6 +44,10 @@ class SimulatedDriver : public Driver {
     submit([=] { std::memset(data, byte, bytes); });
   }
 
+  void copy(void* to, const void* from, size_t bytes) override {
+    submit([=] { std::memmove(to, from, bytes); });
+  }
+
   void transfer(void* to, const void* from, size_t bytes) override {
     synchronize();
     std::memmove(to, from, bytes);

@@ -76,6 +76,10 @@ void Tensor::copy_from(const Tensor& source) const {
   }
   const bool both_gpus = device_ != Device::cpu && source.device_ != Device::cpu;
   if (both_gpus && device_ != source.device_) return copy_from(source.to(Device::cpu));
+  if (both_gpus) {
+    capture::note_work(device_);
+    return driver(device_).copy(buffer().data, source.buffer().data, bytes());
+  }
   const Device mover = device_ == Device::cpu ? source.device_ : device_;
   if (mover != Device::cpu) capture::forbid("copy values to or from the host");
   driver(mover).transfer(buffer().data, source.buffer().data, bytes());
