@@ -14,6 +14,11 @@ struct HiddenUnits {
   using Values = Pack<float, N>;
   Values gate, up;
 
+  HiddenUnits() = default;
+  __device__ explicit HiddenUnits(const Values& gate) : gate(gate) {
+    for (int i = 0; i < N; ++i) up[i] = 1;
+  }
+
   template <typename Index>
   __device__ __forceinline__ Values forward(const HiddenLayer& layer, uint64_t key, Index index) const {
     Values h;
@@ -77,11 +82,11 @@ template <typename T>
 __device__ __forceinline__ void multiply_in_place(T* values, const T* factors) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;
-  auto words = *reinterpret_cast<const Pack<uint32_t, 4>*>(values);
-  const auto by = *reinterpret_cast<const Pack<uint32_t, 4>*>(factors);
+  auto words = *reinterpret_cast<const Words*>(values);
+  const auto by = *reinterpret_cast<const Words*>(factors);
   for (int i = 0; i < 4; ++i)
     words[i] = same_bits<uint32_t>(__hmul2(same_bits<Pair>(words[i]), same_bits<Pair>(by[i])));
-  *reinterpret_cast<Pack<uint32_t, 4>*>(values) = words;
+  *reinterpret_cast<Words*>(values) = words;
 #else
   Pack<float, 8> product = load_aligned<8>(values);
   product *= load_aligned<8>(factors);

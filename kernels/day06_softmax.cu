@@ -49,6 +49,8 @@ struct Maximum {
   __device__ Maximum operator+(Maximum other) const { return {std::fmax(value, other.value)}; }
 };
 
+constexpr int held = 5;  // logits that a thread keeps in registers
+
 template <typename T>
 struct TeamRow {
   using C = Compute<T>;
@@ -57,28 +59,39 @@ struct TeamRow {
   int team;
   C largest = -INFINITY, log_total = 0, per_total = 0;
 
+  C first[held];  // of this thread's logits; for a short row, all
+
   __device__ TeamRow(const T* x, int cols, int team) : x(x), cols(cols), team(team) {
-    each([&](int i) { largest = std::fmax(largest, C(x[i])); });  // this passes over a NaN, but the total will not
+#pragma unroll
+    for (int turn = 0; turn < held; ++turn) first[turn] = column(turn) < cols ? C(x[column(turn)]) : C(0);
+    each([&](int, C logit) { largest = std::fmax(largest, logit); });  // this passes over a NaN, but the total will not
     largest = team_sum(Maximum<C>{largest}, team).value;
-    const C total = sum([&](int i) { return std::exp(shifted(i)); });
+    const C total = sum([&](int, C logit) { return std::exp(logit - largest); });
     log_total = std::log(total);
     per_total = quick_divide(C(1), total);
   }
 
+  __device__ int column(int turn) const { return (threadIdx.x & (team - 1)) + turn * team; }
+
+  // Calls body(column, logit) for this thread's share.
   template <typename Body>
-  __device__ void each(Body body) const {
+  __device__ __forceinline__ void each(Body body) const {
+#pragma unroll
+    for (int turn = 0; turn < held; ++turn) {
+      if (column(turn) < cols) body(column(turn), first[turn]);
+    }
 #pragma unroll 1
-    for (int i = threadIdx.x & (team - 1); i < cols; i += team) body(i);
+    for (int i = column(held); i < cols; i += team) body(i, C(x[i]));
   }
   template <typename Term>
-  __device__ C sum(Term term) const {
+  __device__ __forceinline__ C sum(Term term) const {
     C share = 0;
-    each([&](int i) { share += term(i); });
+    each([&](int i, C logit) { share += term(i, logit); });
     return team_sum(share, team);
   }
 
-  __device__ C shifted(int i) const { return C(x[i]) - largest; }
-  __device__ C probability(int i) const { return std::exp(shifted(i)) * per_total; }
+  __device__ C probability(C logit) const { return std::exp(logit - largest) * per_total; }
+  __device__ C log_probability(C logit) const { return logit - largest - log_total; }
 };
 
 template <typename T>
@@ -87,12 +100,11 @@ __global__ void softmax(SoftmaxJob job, int team) {
   const int64_t number = team_number(team), at = number * job.cols;
   const TeamRow<T> row(job.x.as<T>() + at, number < job.rows ? job.cols : 0, team);
   T* out = job.out.as<T>() + at;
-  if (!job.dy)
-    return row.each([&](int i) { out[i] = T(job.log ? row.shifted(i) - row.log_total : row.probability(i)); });
+  if (!job.dy) return row.each([&](int i, C x) { out[i] = T(job.log ? row.log_probability(x) : row.probability(x)); });
   const T* dy = job.dy.as<T>() + at;
-  const C pull = row.sum([&](int i) { return C(dy[i]) * (job.log ? 1 : row.probability(i)); });
-  row.each([&](int i) {
-    const C p = row.probability(i);
+  const C pull = row.sum([&](int i, C x) { return C(dy[i]) * (job.log ? 1 : row.probability(x)); });
+  row.each([&](int i, C x) {
+    const C p = row.probability(x);
     out[i] = T(job.log ? C(dy[i]) - p * pull : p * (C(dy[i]) - pull));
   });
 }
@@ -109,11 +121,11 @@ __device__ void add_row(const CrossEntropyJob& job, int64_t number, int team, Lo
   T* slope = job.slope.as<T>() + number * classes;
   C loss = 0;
   int misses = 0;
-  row.each([&](int i) {
-    const C shifted = row.shifted(i), t = wanted.of(i == label);
-    loss -= fade(shifted - row.log_total, t);
-    if (i <= label && (shifted == 0) != (i == label)) ++misses;
-    if (job.slope) slope[i] = T((row.probability(i) - t) * per_row);
+  row.each([&](int i, C x) {
+    const C t = wanted.of(i == label);
+    loss -= fade(row.log_probability(x), t);
+    misses += i <= label && (x == row.largest) != (i == label) ? 1 : 0;
+    if (job.slope) slope[i] = T((row.probability(x) - t) * per_row);
   });
   misses = team_sum(misses, team);
   sums.loss += loss;
@@ -136,7 +148,7 @@ __global__ void __launch_bounds__(1024) cross_entropy(CrossEntropyJob job, int t
 
 bool launch_softmax(const SoftmaxJob& job) {
   if (job.cols > 1 << 30) return false;
-  const int team = team_for(job.cols / 8, block_size);
+  const int team = team_for(divide_up(job.cols, held), block_size);
   with_floating_type(job.x.type,
                      [&]<typename T>(T) { launch(softmax<T>, blocks_for(job.rows * team), block_size, job, team); });
   return true;
@@ -145,7 +157,7 @@ bool launch_softmax(const SoftmaxJob& job) {
 // A small batch is quickest in a single block, which has no other to meet. __launch_bounds__ above tells the compiler
 // to leave enough registers for a block that large.
 bool launch_cross_entropy(const CrossEntropyJob& job) {
-  const int team = team_for(divide_up(job.classes, 5), block_size);
+  const int team = team_for(divide_up(job.classes, held), block_size);
   const int threads = job.rows * team <= 1024 ? max(32, team_for(job.rows * team, 1024)) : block_size;
   const dim3 grid(min(divide_up(job.rows * team, threads), int64_t{4} * card().multiprocessors));
   with_floating_type(job.logits.type, [&]<typename T>(T) {

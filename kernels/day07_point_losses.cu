@@ -32,11 +32,11 @@ __device__ LossSums share_of_loss(const PointLossJob& job) {
   return sums;
 }
 
-// ---- Version 1: one block, so that a team_sum() is all it takes. But a block is only one multiprocessor.
+// ---- Version 1: one block, so that a block_sum() is all it takes. But a block is only one multiprocessor.
 
 template <typename C>
 __global__ void loss_in_one_block(PointLossJob job) {
-  const LossSums sums = team_sum(share_of_loss<C>(job), blockDim.x);
+  const LossSums sums = block_sum(share_of_loss<C>(job));
   if (threadIdx.x == 0) finish_loss<C>(sums, job.count, job.outputs);
 }
 

@@ -18,14 +18,10 @@
 namespace dl::gpu {
 namespace {
 
-// The position lives on the device. Every block reads it, and the last one to have done so moves it on.
-__device__ DataPosition take_position(const GatherJob& job, unsigned* tickets) {
-  __shared__ DataPosition position;
-  wait_for_previous_kernel();
-  if (threadIdx.x == 0) position = *job.position;
-  __syncthreads();
-  if (threadIdx.x == block_size - 1 && is_last_block(tickets)) *job.position = advanced(position, job.batch, job.rows);
-  return position;
+// The position lives on the device. Every block reads it, and the last one to have done so moves it on. Call this after
+// a barrier that follows the block's reads.
+__device__ void move_on(const GatherJob& job, DataPosition position, unsigned* tickets) {
+  if (threadIdx.x == 0 && is_last_block(tickets)) *job.position = advanced(position, job.batch, job.rows);
 }
 
 __device__ void copy_target(const GatherJob& job, int64_t row, int64_t source) {
@@ -38,7 +34,9 @@ __device__ void copy_target(const GatherJob& job, int64_t row, int64_t source) {
 
 template <typename C>
 __global__ void gather_elements(GatherJob job, unsigned* tickets) {
-  const DataPosition position = take_position(job, tickets);
+  const DataPosition position = *job.position;
+  __syncthreads();
+  move_on(job, position, tickets);
   const int64_t row = thread_number() / job.cols, col = thread_number() % job.cols;
   if (row >= job.batch) return;
   const int64_t source = job.source_row(position, row);
@@ -87,36 +85,51 @@ bool launch_next_key(const NextKeyJob& job) {
 
 // ---- Version 2: a thread works out each row's source, once. Then a team copies the row, with wide loads.
 
-template <typename From, typename T>
+template <typename From, typename T, int N>
 __global__ void gather_rows(GatherJob job, int team, int block_rows, unsigned* tickets) {
-  __shared__ int64_t sources[block_size];
+  constexpr int at_once = 4;  // rows whose loads a thread has on their way
+  __shared__ const From* sources[block_size];
   const int64_t top = int64_t{blockIdx.x} * block_rows;
   const auto rows = static_cast<int>(min(job.batch - top, int64_t{block_rows})), cols = static_cast<int>(job.cols);
-  const int first_row = threadIdx.x / team, first_col = threadIdx.x % team * 8, teams = block_size / team;
-  const DataPosition position = take_position(job, tickets);
-  if (static_cast<int>(threadIdx.x) < rows) sources[threadIdx.x] = job.source_row(position, top + threadIdx.x);
+  const int first_row = threadIdx.x / team, first_col = threadIdx.x % team * N, teams = block_size / team;
+  const bool finds_row = static_cast<int>(threadIdx.x) < rows;
+  wait_for_previous_kernel();
+  const DataPosition position = *job.position;
+  const int64_t source = finds_row ? job.source_row(position, top + threadIdx.x) : 0;
+  sources[threadIdx.x] = job.features.as<From>() + source * cols;
   __syncthreads();
-  for (int col = first_col; col < cols; col += team * 8) {
-    const auto mean = load_pack<8>(job.mean.as<float>() + col, cols - col);
-    const auto scale = load_pack<8>(job.scale.as<float>() + col, cols - col);
-    for (int row = first_row; row < rows; row += teams) {
-      auto x = load_pack<8>(job.features.as<From>() + sources[row] * cols + col, cols - col);
-      for (int i = 0; i < 8; ++i) x[i] = (x[i] - mean[i]) * scale[i];
-      store_pack(job.x.as<T>() + (top + row) * cols + col, x, cols - col);
+  T* out = job.x.as<T>() + top * cols;
+  for (int col = first_col; col < cols; col += team * N) {
+    const auto mean = load_aligned<N>(job.mean.as<float>() + col), scale = load_aligned<N>(job.scale.as<float>() + col);
+    for (int row = first_row; row < rows; row += at_once * teams) {
+      Pack<float, N> x[at_once];
+#pragma unroll
+      for (int r = 0; r < at_once; ++r) x[r] = load_aligned<N>(sources[min(row + r * teams, rows - 1)] + col);
+#pragma unroll
+      for (int r = 0; r < at_once; ++r) {
+        for (int i = 0; i < N; ++i) x[r][i] = (x[r][i] - mean[i]) * scale[i];
+        if (row + r * teams < rows) store_aligned(out + ((row + r * teams) * cols + col), x[r]);
+      }
     }
   }
-  const int row = threadIdx.x;
-  if (row < rows) copy_target(job, top + row, sources[row]);
+  if (finds_row) copy_target(job, top + threadIdx.x, source);
+  move_on(job, position, tickets);
+}
+
+template <typename From, typename T>
+void launch_gather_as(const GatherJob& job) {
+  const bool wide = job.cols % 8 == 0 && is_aligned(job.features.data, 16) && is_aligned(job.mean.data, 16) &&
+                    is_aligned(job.scale.data, 16);
+  const int team = team_for(wide ? job.cols / 8 : job.cols, block_size);
+  const int block_rows = max(block_size / team, team_for(job.batch / (8 * card().multiprocessors), block_size));
+  launch(wide ? gather_rows<From, T, 8> : gather_rows<From, T, 1>, dim3(divide_up(job.batch, block_rows)),
+         Block(block_size).overlapping(), job, team, block_rows, driver(this_device).tickets);
 }
 
 bool launch_gather_rows(const GatherJob& job) {
-  if ((job.features.type != DType::u8 && job.features.type != DType::f32) || job.cols > 1 << 30) return false;
-  const int team = team_for(divide_up(job.cols, 8), block_size);
-  const int block_rows = max(block_size / team, team_for(job.batch / (16 * card().multiprocessors), block_size));
+  if ((job.features.type != DType::u8 && job.features.type != DType::f32) || job.cols > 1 << 22) return false;
   return with_common_type(job.x.type, [&]<typename T>(T) {
-    launch(job.features.type == DType::u8 ? gather_rows<uint8_t, T> : gather_rows<float, T>,
-           dim3(divide_up(job.batch, block_rows)), Block(block_size).overlapping(), job, team, block_rows,
-           driver(this_device).tickets);
+    job.features.type == DType::u8 ? launch_gather_as<uint8_t, T>(job) : launch_gather_as<float, T>(job);
   });
 }
 

@@ -15,7 +15,7 @@ namespace dl::gpu {
 namespace {
 
 template <typename T, typename Size>
-__global__ void __launch_bounds__(block_size, 2)
+__global__ void __launch_bounds__(block_size, 3)
     hidden_backward(const __grid_constant__ TiledHiddenBackwardJob job, const __grid_constant__ Tiling tiling) {
   const bool gated = job.layer.gated;
   const TiledProduct<T, Size, K::down> product(tiling, job.dy, job.down);
@@ -30,18 +30,18 @@ __global__ void __launch_bounds__(block_size, 2)
   const Region<float> dots(job.dots, top, left / tile_grain_cols);
   product.multiply([](Tile<T>, int) {});
 
-  product.each_result(Size::cols, [&](int row, int col) {
-    HiddenUnits<4> z{load_aligned<4>(product.side(0).at(row, col)), {1, 1, 1, 1}};
-    if (gated) z.up = load_aligned<4>(product.side(1).at(row, col));
-    HiddenUnits<4> dz = z;
+  product.each_result([&](int row, int col) {
+    HiddenUnits<Size::run> z(product.run_at(product.side(0).at(row, col)));
+    if (gated) z.up = product.run_at(product.side(1).at(row, col));
+    auto dz = z;
     const auto index = [&](int i) { return int64_t{top + row} * job.layer.units + (left + col + i); };
     dz.backward(job.layer, key, index, product.result(row, col));
     if (dgate.has(row, col)) store_aligned(dgate.at(row, col), dz.gate);
     if (dup.has(row, col)) store_aligned(dup.at(row, col), dz.up);
 
     float dot = 0;
-    for (int i = 0; i < 4; ++i) dot += dz.gate[i] * z.gate[i] + (gated ? dz.up[i] * z.up[i] : 0);
-    dot = warp_sum(dot, tile_grain_cols / 4);
+    for (int i = 0; i < Size::run; ++i) dot += dz.gate[i] * z.gate[i] + (gated ? dz.up[i] * z.up[i] : 0);
+    dot = warp_sum(dot, tile_grain_cols / Size::run);
     if (col % tile_grain_cols == 0 && dgate.has(row, col)) *dots.at(row, col / tile_grain_cols) = dot;
   });
 }
@@ -82,7 +82,7 @@ __device__ __forceinline__ void write_gain_parts(const TiledProduct<T, Size, K::
 }
 
 template <typename T, typename Size>
-__global__ void __launch_bounds__(block_size, 2)
+__global__ void __launch_bounds__(block_size, 3)
     linear_backward(const __grid_constant__ TiledLinearBackwardJob job, const __grid_constant__ Tiling tiling) {
   const TiledProduct<T, Size, K::down> product(tiling, job.dz, job.weight.half[0],
                                                job.weight.half[1] ? &job.weight.half[1] : nullptr);
@@ -95,23 +95,25 @@ __global__ void __launch_bounds__(block_size, 2)
   product.load_inputs();
   if (has_norm) note_rows<T, block_size / Size::rows>(job, product.top, product.row_notes());
   const Region<T> out(job.dx, product.top, product.left), normed(job.normed, product.top, product.left);
-  product.multiply([](Tile<T>, int) {});
+  product.multiply([&](Tile<T> dz, int k) {
+    if (job.rounded_dz && product.left == 0) store_tile<WholeBlock, 2>(job.rounded_dz, product.top, k, dz);
+  });
 
-  product.each_result(Size::cols, [&](int row, int col) {
-    Pack<float, 4> dx = product.result(row, col);
+  product.each_result([&](int row, int col) {
+    auto dx = product.result(row, col);
     if (has_norm) {
       const Pack<float, 2> note = product.row_notes()[row];
       const RowNorm<float> norm{0, note[0]};
-      const auto gain = load_aligned<4>(product.gain(Size::cols).at(0, col));
-      auto u = load_aligned<4>(product.side(0).at(row, col)), for_gain = dx;
+      const auto gain = product.run_at(product.gain(Size::cols).at(0, col));
+      auto u = product.run_at(product.side(0).at(row, col)), for_gain = dx;
       u *= norm.inverse_rms;
       for_gain *= u;
-      for (int i = 0; i < 4; ++i) dx[i] = norm.gradient(u[i], dx[i] * gain[i], note[1]);
+      for (int i = 0; i < Size::run; ++i) dx[i] = norm.gradient(u[i], dx[i] * gain[i], note[1]);
       u *= gain;
       store_aligned(product.sums_at(row, col), for_gain);
       if (normed.has(row, col)) store_aligned(normed.at(row, col), u);
     }
-    if (job.residual) dx += load_aligned<4>(product.side(1).at(row, col));
+    if (job.residual) dx += product.run_at(product.side(1).at(row, col));
     out.store(row, col, dx);
   });
   if (has_norm) write_gain_parts(product, job.dgain_parts);

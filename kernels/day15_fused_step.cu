@@ -48,7 +48,7 @@ __device__ __forceinline__ void multiply_normed(const TiledProduct<T, Size, K::a
 }
 
 template <typename T, typename Size>
-__global__ void __launch_bounds__(block_size, 2)
+__global__ void __launch_bounds__(block_size, 3)
     linear(const __grid_constant__ TiledLinearJob job, const __grid_constant__ Tiling tiling) {
   const TiledProduct<T, Size, K::across> product(tiling, job.x, job.weight);
   product.load_weights();
@@ -60,23 +60,21 @@ __global__ void __launch_bounds__(block_size, 2)
   multiply_normed(product, job.norm, job.x.rows, tiling.k);
 
   const auto finish = [&](auto out) {
-    product.each_result(job.y.cols <= 16   ? 16
-                        : job.y.cols <= 32 ? 32
-                                           : Size::cols,
-                        [&](int row, int col) {
-                          Pack<float, 4> y = product.result(row, col);
-                          if (job.norm.gain) y *= product.row_notes()[row][0];
-                          if (job.bias) y += load_aligned<4>(product.bias().at(0, col));
-                          if (job.residual) y += load_aligned<4>(product.side(0).at(row, col));
-                          out.store(row, col, y);
-                        });
+    product.each_result([&](int row, int col) {
+      if (!out.has(row, col)) return;
+      auto y = product.result(row, col);
+      if (job.norm.gain) y *= product.row_notes()[row][0];
+      if (job.bias) y += product.run_at(product.bias().at(0, col));
+      if (job.residual) y += product.run_at(product.side(0).at(row, col));
+      out.store(row, col, y);
+    });
   };
   if (job.y.type == DType::f32) return finish(Region<float>(job.y, product.top, product.left));
   finish(Region<T>(job.y, product.top, product.left));
 }
 
 template <typename T, typename Size>
-__global__ void __launch_bounds__(block_size, 2)
+__global__ void __launch_bounds__(block_size, 3)
     hidden(const __grid_constant__ TiledHiddenJob job, const __grid_constant__ Tiling tiling) {
   const bool gated = job.layer.gated;
   const TiledProduct<T, Size, K::across> product(tiling, job.x, job.weight.half[0],
@@ -90,19 +88,22 @@ __global__ void __launch_bounds__(block_size, 2)
   const Region<T> gate(job.z.half[0], top, left), up(job.z.half[1], top, left), h(job.h, top, left);
   multiply_normed(product, job.norm, job.x.rows, tiling.k);
 
-  product.each_result(gated ? Size::cols / 2 : Size::cols, [&](int row, int col) {
-    if (!h.has(row, col)) return;
-    const float inverse_rms = product.row_notes()[row][0];
-    HiddenUnits<4> z{product.result(row, col), {1, 1, 1, 1}};
-    z.gate *= inverse_rms;
-    store_aligned(gate.at(row, col), z.gate);
-    if (gated) {
-      z.up = product.result(row, Size::cols / 2 + col);
-      z.up *= inverse_rms;
-      store_aligned(up.at(row, col), z.up);
+  // A plain layer's tile has twice as many units as a gated one's.
+  product.template each_result<Size::cols / 2>([&](int row, int first_col) {
+#pragma unroll 1
+    for (int col = first_col; col < (gated ? Size::cols / 2 : Size::cols) && h.has(row, col); col += Size::cols / 2) {
+      const float inverse_rms = product.row_notes()[row][0];
+      HiddenUnits<Size::run> z(product.result(row, col));
+      z.gate *= inverse_rms;
+      store_aligned(gate.at(row, col), z.gate);
+      if (gated) {
+        z.up = product.result(row, Size::cols / 2 + col);
+        z.up *= inverse_rms;
+        store_aligned(up.at(row, col), z.up);
+      }
+      const auto index = [&](int i) { return int64_t{top + row} * job.layer.units + (left + col + i); };
+      store_aligned(h.at(row, col), z.forward(job.layer, key, index));
     }
-    const auto index = [&](int i) { return int64_t{top + row} * job.layer.units + (left + col + i); };
-    store_aligned(h.at(row, col), z.forward(job.layer, key, index));
   });
 }
 

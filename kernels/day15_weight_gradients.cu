@@ -54,7 +54,7 @@ __device__ void multiply_tile(const Entry& entry, int tile, int split, int chunk
   };
   const auto load = [&](int c) {
     load_tile(x(c), entry.x, first + c * chunk, left);
-    load_gradient_tile(dz(c).col_range(0, rows), entry.dz, first + c * chunk, top);
+    load_tile(dz(c).col_range(0, rows), entry.dz, first + c * chunk, top);
   };
 
   // A sum of rows is a product with ones. The two columns of warps take 16 of its rows each.
@@ -78,7 +78,11 @@ __device__ void multiply_tile(const Entry& entry, int tile, int split, int chunk
       multiply_add<T>(bias.of[0][0], squares.at(bias_top, 16 * step), ones, ones);
   });
 
-  sums.each_pair([&](int row, int col, Pack<float, 2> pair) { dw.store(row, col, pair); });
+  if (dw.has(31, 31) && dw.grain >= 2) {  // most warps are far from any edge
+    sums.each_pair([&](int row, int col, Pack<float, 2> pair) { store_aligned(dw.at(row, 0) + col, pair); });
+  } else {
+    sums.each_pair([&](int row, int col, Pack<float, 2> pair) { dw.store(row, col, pair); });
+  }
   bias.each_pair([&](int row, int col, Pack<float, 2> pair) {
     const int unit = top + bias_top + row;
     if (has_bias && col == 0 && unit < entry.units) entry.bias[split * entry.units + unit] = pair[0];

@@ -6,9 +6,9 @@
 // Formula. With r a row's 1 / rms, and E = expand * gain as it is in shared memory, z = r x E^T. The kernel keeps r dz
 // rather than dz, since that is what both of its uses want:
 //
-//   1. each warp, its 16 rows     z again,  dh = dy down,  then h and r dz by day 3
+//   1. each warp, its 16 rows     z again,  dh = dy down,  then h and r dz by day 3,  and g = (r dz) E
+//                                 day 8's formula becomes dx = g - r^2 x mean(g x), + dy
 //   2. each warp, some units      dE += (r dz)^T x,  ddown^T += h^T dy,  over all the block's 128 rows
-//   3. each warp, its 16 rows     g = (r dz) E,  and day 8's formula becomes dx = g - r^2 x mean(g x), + dy
 //
 // Step 2 reads every warp's rows, so there is a barrier on each side of it. Its sums stay in registers for as long as
 // the block lives; they are what limits a slice. At the end dexpand = dE * gain, and dgain is the column sums of dE *
@@ -28,10 +28,14 @@ template <typename T, int W>
 struct RowTiles {
   Tile<T> x, dy, dz, h;
 
-  HOST_DEVICE static int bytes(int slice) { return 2 * tile_bytes(block_rows, W) + tile_bytes(block_rows, 3 * slice); }
+  // dz and h share a tile, which dx passes through on its way out.
+  HOST_DEVICE static int hidden_cols(int slice) { return 3 * slice > W ? 3 * slice : W; }
+  HOST_DEVICE static int bytes(int slice) {
+    return 2 * tile_bytes(block_rows, W) + tile_bytes(block_rows, hidden_cols(slice));
+  }
 
   __device__ static RowTiles place(int offset, int slice) {
-    const Tile<T> hidden = Tile<T>::place(offset + 2 * tile_bytes(block_rows, W), block_rows, 3 * slice);
+    const Tile<T> hidden = Tile<T>::place(offset + 2 * tile_bytes(block_rows, W), block_rows, hidden_cols(slice));
     return {Tile<T>::place(offset, block_rows, W), Tile<T>::place(offset + tile_bytes(block_rows, W), block_rows, W),
             hidden.col_range(0, 2 * slice), hidden.col_range(2 * slice, slice)};
   }
@@ -40,47 +44,47 @@ struct RowTiles {
   }
 };
 
-// Step 1, for one chunk.
+// g -= r^2 x mean(g x). Four neighbouring lanes share a row.
 template <typename T, int W>
-__device__ __forceinline__ void through_hidden(const HiddenLayer& layer, uint64_t key, UnitIndex index,
-                                               const SliceWeights<T, W>& weights, const RowTiles<T, W>& own,
-                                               RowFactors inverse_rms, int unit) {
-  HiddenUnits<16> z = weights.units(own.x, inverse_rms, unit, layer.gated);
-  Sums<16, chunk_units> dh_sums;
-  dh_sums.add_product<K::across, K::down>(own.dy, weights.down.col_range(unit, chunk_units), W / 16);
-  Pack<float, 16> dh;
-  for (int i = 0; i < 16; ++i) dh[i] = dh_sums.of[0][i / 4][i % 4];
-  scale_rows(dh, inverse_rms);
-  const Pack<float, 16> h = z.backward(layer, key, index, dh);
+__device__ __forceinline__ void through_norm(Sums<16, W>& g, const HeldRows<W>& x, RowFactors inverse_rms, int width) {
 #pragma unroll
-  for (int run = 0; run < 2; ++run) {
-    store_fragment(own.h.at(0, unit + 16 * run), own.h.stride, fragment_of<T>(h, run));
-    store_fragment(own.dz.at(0, 2 * unit + 32 * run), own.dz.stride, fragment_of<T>(z.gate, run));
-    store_fragment(own.dz.at(0, 2 * unit + 32 * run + 16), own.dz.stride, fragment_of<T>(z.up, run));
+  for (int half = 0; half < 2; ++half) {
+    float along = 0;
+#pragma unroll
+    for (int i = 0; i < W / 4; ++i) along += g.of[0][i / 2][2 * half + i % 2] * pair_of<T>(x, i / 2, half)[i % 2];
+    along = quick_divide(warp_sum(along, 4), static_cast<float>(width)) * inverse_rms[half] * inverse_rms[half];
+#pragma unroll
+    for (int i = 0; i < W / 4; ++i) g.of[0][i / 2][2 * half + i % 2] -= pair_of<T>(x, i / 2, half)[i % 2] * along;
   }
 }
 
-// Step 3, but for the "+ dy".
+// Step 1, but for the "+ dy". It leaves h and r dz in their tiles.
 template <typename T, int W>
-__device__ __forceinline__ Sums<16, W> through_norm(const SliceWeights<T, W>& weights, const RowTiles<T, W>& own,
-                                                    int units, RowFactors inverse_rms, int width) {
+__device__ __forceinline__ Sums<16, W> through_slice(const WholeBlockBackwardJob& job, uint64_t key,
+                                                     const SliceWeights<T, W>& weights, const RowTiles<T, W>& own,
+                                                     int top, int first_unit, int units) {
+  const RowsOf<W, T> x(own.x);
+  const RowFactors inverse_rms = measure_rows<T>(x.held, job.weights);
+  const Squares<K::down, true, T> expand(weights.expand);
   Sums<16, W> g;
-  g.template add_product<K::across, K::down>(own.dz, weights.expand, 2 * units / 16);
+#pragma unroll 1
+  for (int unit = 0; unit < units; unit += chunk_units) {
+    Sums<16, chunk_units> dh_sums;
+    dh_sums.add_product<K::across, K::down>(own.dy, weights.down.col_range(unit, chunk_units), W / 16);
+    HiddenUnits<16> z = weights.units(x.get(), inverse_rms, unit, job.layer.gated);
+    Pack<float, 16> dh;
+    for (int i = 0; i < 16; ++i) dh[i] = dh_sums.of[0][i / 4][i % 4] * inverse_rms[i / 2 % 2];
+    const Pack<float, 16> h = z.backward(job.layer, key, UnitIndex{top, first_unit + unit, job.layer.units}, dh);
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    Pack<float, 2> x[W / 8];
-    float along = 0;
-#pragma unroll
-    for (int j = 0; j < W / 8; ++j) {
-      x[j] = load_aligned<2>(own.x.at(row_of_value(2 * half), col_of_value(4 * j)));
-      for (int i = 0; i < 2; ++i) along += g.of[0][j][2 * half + i] * x[j][i];
+    for (int run = 0; run < 4; ++run) {  // gate, up, gate, up
+      const Fragment dz = fragment_of<T>(run % 2 == 0 ? z.gate : z.up, run / 2);
+      g.add_step({dz}, expand, 2 * unit + 16 * run);
+      store_fragment(own.dz.at(0, 2 * unit + 16 * run), own.dz.stride, dz);
     }
-    along = quick_divide(warp_sum(along, 4), static_cast<float>(width)) * inverse_rms[half] * inverse_rms[half];
-#pragma unroll
-    for (int j = 0; j < W / 8; ++j) {
-      for (int i = 0; i < 2; ++i) g.of[0][j][2 * half + i] -= x[j][i] * along;
-    }
+    for (int run = 0; run < 2; ++run)
+      store_fragment(own.h.at(0, unit + 16 * run), own.h.stride, fragment_of<T>(h, run));
   }
+  through_norm<T>(g, x.get(), inverse_rms, job.x.cols);
   return g;
 }
 
@@ -98,37 +102,59 @@ struct WeightSums {
     down.template add_product<K::down, K::down>(all.h.col_range(unit, 16), all.dy.col_range(left, cols), steps);
   }
 
-  // Writes this block's part of the gradients, and leaves dE * expand, summed over the warp's rows, in `for_gain`.
-  __device__ __forceinline__ void write(const WholeBlockBackwardJob& job, Tile<T> gains, int first_unit, int units,
-                                        float* for_gain) const {
-    const int width = job.x.cols, hidden = job.layer.units;
-    float* dexpand = job.dexpand_parts.row<float>(blockIdx.x);
-    float* ddown = job.ddown_parts.row<float>(blockIdx.x);
-    const T* weights = job.weights.expand.half[0].row<T>(0);  // up's rows follow the gate's
-#pragma unroll
-    for (int i = 0; i < cols / 4; ++i) {
-      const int j = i / 2, col = left + col_of_value(4 * j + i % 2);
-      const auto gain = float(*gains.at(0, col));
-      float sum = 0;
-#pragma unroll
-      for (int value = i % 2; value < 4; value += 2) {
-        const int row = first_unit + unit + row_of_value(value);
-        const bool exists = unit < units && row < hidden && col < width;
-        if (exists) ddown[col * hidden + row] = down.of[0][j][value];
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const bool used = exists && (half == 0 || job.layer.gated);
-          const int at = used ? (half * hidden + row) * width + col : 0;
-          if (used) dexpand[at] = expand.of[half][j][value] * gain;
-          const auto weight = float(read_only(weights + at));
-          sum += used ? expand.of[half][j][value] * weight : 0;
-        }
-      }
-      for (int flip = 4; flip < 32; flip *= 2) sum += shuffle_xor(sum, flip);
-      if (threadIdx.x % 32 < 4) for_gain[unit / 16 * W + col] = sum;
-    }
+  // Leaves the sums in shared memory: dE as [2 slice, W], in the order of the weights' tile, and then ddown as [W,
+  // slice].
+  __device__ __forceinline__ void put(float* for_expand, float* for_down, int slice) const {
+    expand.each_pair([&](int row, int col, Pack<float, 2> pair) {
+      store_aligned(for_expand + (2 * unit + row) * (W + 8) + left + col, pair);
+    });
+    down.each_pair([&](int row, int col, Pack<float, 2> pair) {
+      for (int i = 0; i < 2; ++i) for_down[(left + col + i) * (slice + 4) + unit + row] = pair[i];
+    });
   }
 };
+
+template <int W>
+constexpr int column_lanes = W == 96 ? 128 : W;
+
+// Writes a slice of this block's set of gradients, and returns this thread's share of dgain. A thread keeps to one
+// column.
+template <typename T, int W>
+__device__ __forceinline__ float write_slice(const WholeBlockBackwardJob& job, const float* for_expand,
+                                             const float* for_down, int first_unit, int slice) {
+  constexpr int lanes = column_lanes<W>, step = 32 * warps / lanes;
+  const int width = job.x.cols, hidden = job.layer.units, units = min(slice, hidden - first_unit),
+            col = threadIdx.x % lanes;
+  for (int row = threadIdx.x / 32; row < width; row += warps) {
+    float* ddown = job.ddown_parts.row<float>(blockIdx.x) + row * hidden + first_unit;
+    for (int unit = threadIdx.x % 32; unit < units; unit += 32) ddown[unit] = for_down[row * (slice + 4) + unit];
+  }
+  if (col >= width) return 0;
+  const auto gain = float(job.weights.gain.row<T>(0)[col]);
+  float dgain = 0;
+  for (int half = 0; half < (job.layer.gated ? 2 : 1); ++half) {
+    const T* weight = job.weights.expand.half[half].row<T>(first_unit) + col;
+    float* dexpand = job.dexpand_parts.row<float>(blockIdx.x) + (half * hidden + first_unit) * width + col;
+#pragma unroll 16
+    for (int unit = threadIdx.x / lanes; unit < units; unit += step) {
+      const float sum = for_expand[(unit + (unit & -16) + 16 * half) * (W + 8) + col];
+      dexpand[unit * width] = sum * gain;
+      dgain += sum * float(read_only(weight + unit * width));
+    }
+  }
+  return dgain;
+}
+
+template <int W>
+__device__ void write_gain(const WholeBlockBackwardJob& job, float share) {
+  float* shares = shared_memory<float>();
+  __syncthreads();
+  shares[threadIdx.x] = share;
+  __syncthreads();
+  if (static_cast<int>(threadIdx.x) >= job.x.cols) return;
+  for (int other = threadIdx.x + column_lanes<W>; other < 32 * warps; other += column_lanes<W>) share += shares[other];
+  job.dgain_parts.row<float>(blockIdx.x)[threadIdx.x] = share;
+}
 
 template <typename T, int W>
 __global__ void __launch_bounds__(32 * warps, 1)
@@ -136,7 +162,12 @@ __global__ void __launch_bounds__(32 * warps, 1)
   const SliceWeights<T, W> weights(slice);
   const int own_top = threadIdx.x / 32 * 16, rows_per_turn = block_rows * gridDim.x;
   const RowTiles<T, W> all = RowTiles<T, W>::place(weights.bytes(slice), slice), own = all.rows_from(own_top);
-  float dgain = 0;  // of column threadIdx.x
+  const auto load_block_rows = [&](int top) {
+    if (top - own_top >= job.x.rows) return;
+    load_rows<W>(own.x, job.x, top);
+    load_rows<W>(own.dy, job.dy, top);
+  };
+  float dgain = 0;
 
   for (int first_unit = 0; first_unit < job.layer.units; first_unit += slice) {
     const int units = min(slice, static_cast<int>(round_up(job.layer.units - first_unit, chunk_units)));
@@ -144,35 +175,35 @@ __global__ void __launch_bounds__(32 * warps, 1)
     if (first_unit == 0) wait_for_previous_kernel();
     const uint64_t key = dropout_key(job.layer);
     WeightSums<T, W> sums;
+    load_block_rows(blockIdx.x * block_rows + own_top);
     for (int top = blockIdx.x * block_rows + own_top; top - own_top < job.x.rows; top += rows_per_turn) {
-      load_rows<W>(own.x, job.x, top);
-      load_rows<W>(own.dy, job.dy, top);
       if (prefetching) {
         prefetch_rows<T>(job.x, top + rows_per_turn);
         prefetch_rows<T>(job.dy, top + rows_per_turn);
         if (first_unit > 0) prefetch_rows<T>(job.dx, top);
       }
       wait_for_rows();
-      const RowFactors inverse_rms = measure_rows<W>(own.x, job.weights);
-#pragma unroll 1
-      for (int unit = 0; unit < units; unit += chunk_units) {
-        through_hidden(job.layer, key, {top, first_unit + unit, job.layer.units}, weights, own, inverse_rms, unit);
-      }
+      const Sums<16, W> g = through_slice(job, key, weights, own, top, first_unit, units);
       __syncthreads();
       if (sums.unit < units) sums.add(all);
       __syncthreads();
-      if (first_unit > 0) load_rows<W>(own.dy, job.dx, top);  // it has dy in it already, and the earlier slices
-      const Sums<16, W> dx = through_norm(weights, own, units, inverse_rms, job.x.cols);
-      wait_for_rows();
-      add_and_store(job.dx, top, own.dy, dx);
+      if (first_unit > 0) {
+        load_rows<W>(own.dy, job.dx, top);  // it has dy in it already, and the earlier slices
+        wait_for_rows();
+      }
+      HeldRows<W> dx(own.dy);
+      __syncwarp();
+      load_block_rows(top + rows_per_turn);
+      add_sums<T>(dx, g);
+      store_rows(job.dx, top, dx, own.dz);
     }
     __syncthreads();
-    auto* for_gain = reinterpret_cast<float*>(all.x.data);
-    sums.write(job, weights.gain, first_unit, units, for_gain);
+    float *for_expand = shared_memory<float>(), *for_down = for_expand + 2 * slice * (W + 8);
+    if (sums.unit < units) sums.put(for_expand, for_down, slice);
     __syncthreads();
-    for (int run = 0; run < units / 16 && threadIdx.x < W; ++run) dgain += for_gain[run * W + threadIdx.x];
+    dgain += write_slice<T, W>(job, for_expand, for_down, first_unit, slice);
   }
-  if (static_cast<int>(threadIdx.x) < job.x.cols) job.dgain_parts.row<float>(blockIdx.x)[threadIdx.x] = dgain;
+  write_gain<W>(job, dgain);
 }
 
 template <int W>

@@ -29,16 +29,17 @@ constexpr int warps = 16;
 
 template <typename T, int W>
 __device__ __forceinline__ Sums<16, W> through_slice(const WholeBlockJob& job, uint64_t key,
-                                                     const SliceWeights<T, W>& weights, Tile<T> x, int top,
+                                                     const SliceWeights<T, W>& weights, Tile<T> tile, int top,
                                                      int first_unit) {
-  const RowFactors inverse_rms = measure_rows<W>(x, job.weights);
+  const RowsOf<W, T> x(tile);
+  const RowFactors inverse_rms = measure_rows<T>(x.held, job.weights);
   const Squares<K::across, true, T> down(weights.down);
   const int units = min(weights.down.cols, job.layer.units - first_unit);
   Sums<16, W> y;
 #pragma unroll 1
   for (int unit = 0; unit < units; unit += chunk_units) {
     const UnitIndex index{top, first_unit + unit, job.layer.units};
-    const Pack<float, 16> h = weights.units(x, inverse_rms, unit, job.layer.gated).forward(job.layer, key, index);
+    const Pack<float, 16> h = weights.units(x.get(), inverse_rms, unit, job.layer.gated).forward(job.layer, key, index);
 #pragma unroll
     for (int step = 0; step < 2; ++step) y.add_step({fragment_of<T>(h, step)}, down, unit + 16 * step);
   }
@@ -67,7 +68,10 @@ __global__ void __launch_bounds__(32 * warps, 1)
         load_rows<W>(tile, job.y, top);  // it has x in it already, and the earlier slices
         wait_for_rows();
       }
-      add_and_store(job.y, top, tile, y);
+      HeldRows<W> out(tile);
+      add_sums<T>(out, y);
+      __syncwarp();
+      store_rows(job.y, top, out, tile);
     }
   }
 }

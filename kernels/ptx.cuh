@@ -16,25 +16,17 @@ struct Fragment {
 
 __device__ inline uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// Starts copying 16 or 4 aligned bytes to shared memory, or zeros if they are not `there`. They pass through no
+// If `wanted`, starts copying 16 aligned bytes to shared memory, or zeros if they are not `there`. They pass through no
 // register, so the thread goes on at once. Before sm_80 there is no such instruction, and the copy is an ordinary one.
-template <int bytes>
-__device__ __forceinline__ void copy_async(void* to, const void* from, bool there) {
+__device__ __forceinline__ void copy_async(void* to, const void* from, bool wanted, bool there) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (bytes == 16) {
-    asm volatile("{ .reg .pred p; setp.eq.s32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(
-                     shared_address(to)),
-                 "l"(from), "r"(int{there})
-                 : "memory");
-  } else {
-    asm volatile(
-        "{ .reg .pred p; setp.eq.s32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], 4, p; }" ::"r"(shared_address(to)),
-        "l"(from), "r"(int{there})
-        : "memory");
-  }
+  asm volatile(
+      "{ .reg .pred w, z; setp.ne.s32 w, %2, 0; setp.eq.s32 z, %3, 0;"
+      "  @w cp.async.cg.shared.global [%0], [%1], 16, z; }" ::"r"(shared_address(to)),
+      "l"(from), "r"(int{wanted}), "r"(int{there})
+      : "memory");
 #else
-  using Bytes = std::conditional_t<bytes == 16, uint4, uint32_t>;
-  *static_cast<Bytes*>(to) = there ? *static_cast<const Bytes*>(from) : Bytes{};
+  if (wanted) *static_cast<uint4*>(to) = there ? *static_cast<const uint4*>(from) : uint4{};
 #endif
 }
 

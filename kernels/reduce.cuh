@@ -23,21 +23,34 @@ __device__ T warp_sum(T value, int size = 32) {
   return value;
 }
 
-// The same for teams up to a whole block, whose warps meet in shared memory. All threads of the block must call it.
+// Teams larger than a warp meet in shared memory. Each warp leaves its sum, and gets those of its team's `warps` warps,
+// one to a lane. All threads of the block must call it.
 template <typename T>
-__device__ T team_sum(T value, int size) {
-  if (size <= 32) return warp_sum(value, size);
+__device__ T sums_of_warps(T value, int warps) {
   struct alignas(T) Slot {  // shared memory cannot run T's constructor
     char bytes[sizeof(T)];
   };
   __shared__ Slot of_warp[32];
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, warps = size / 32;
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   value = warp_sum(value);
   if (lane == 0) of_warp[warp] = same_bits<Slot>(value);
   __syncthreads();
   value = same_bits<T>(of_warp[(warp & -warps) + (lane & (warps - 1))]);  // from the team's first warp on
   __syncthreads();  // or a fast warp's next call would overwrite a slot that a slow one has yet to read
-  return warp_sum(value, warps);
+  return value;
+}
+
+// warp_sum() for teams up to a whole block.
+template <typename T>
+__device__ T team_sum(T value, int size) {
+  return size <= 32 ? warp_sum(value, size) : warp_sum(sums_of_warps(value, size / 32), size / 32);
+}
+
+// The sum over a block, for its first warp only.
+template <typename T>
+__device__ T block_sum(T value) {
+  value = sums_of_warps(value, blockDim.x / 32);
+  return threadIdx.x < 32 ? warp_sum(value, blockDim.x / 32) : value;
 }
 
 // A team's size: the power of two that gives each of `items` a thread, up to `most`.
@@ -66,7 +79,7 @@ struct GridSum {
   // Turns `value` into the sum over all threads, in one thread: the one to which it returns true. Whichever block comes
   // last adds the blocks' sums in the same order, so the result never varies.
   __device__ bool add_up(T& value) const {
-    value = team_sum(value, blockDim.x);
+    value = block_sum(value);
     if (gridDim.x == 1) return threadIdx.x == 0;
     __shared__ bool last;
     if (threadIdx.x == 0) {
@@ -79,7 +92,7 @@ struct GridSum {
     if (!last) return false;
     value = T{};
     for (unsigned block = threadIdx.x; block < gridDim.x; block += blockDim.x) value = value + of_block[block];
-    value = team_sum(value, blockDim.x);
+    value = block_sum(value);
     return threadIdx.x == 0;
   }
 };

@@ -35,6 +35,19 @@ class Squares {
   int stride_;
 };
 
+// 16 rows of a tile, as an `a` that stays in registers for several products.
+template <int cols>
+struct HeldRows {
+  Fragment squares[cols / 16][1];
+
+  template <typename T>
+  __device__ explicit HeldRows(Tile<T> tile) {
+    const Squares<K::across, false, T> from(tile);
+#pragma unroll
+    for (int step = 0; step < cols / 16; ++step) squares[step][0] = from.at(0, 16 * step);
+  }
+};
+
 // A warp's share of a product, in its registers.
 template <int rows, int cols>
 struct Sums {
@@ -67,6 +80,13 @@ struct Sums {
       for (int i = 0; i < rows / 16; ++i) squares[i] = a_squares.at(16 * i, 16 * step);
       add_step(squares, b_squares, 16 * step);
     }
+  }
+
+  template <K b_direction, int k, typename T>
+  __device__ __forceinline__ void add_product(const HeldRows<k>& a, Tile<T> b) {
+    const Squares<b_direction, true, T> b_squares(b);
+#pragma unroll
+    for (int step = 0; step < k / 16; ++step) add_step(a.squares[step], b_squares, 16 * step);
   }
 
   // Calls body(row, col, pair) for each pair of neighbouring sums that this lane holds.

@@ -13,6 +13,8 @@ class TiledProduct {
   static constexpr int rows = Size::rows, cols = Size::cols;
   static constexpr int row_lanes = block_size / rows;  // for work that gives each row its own threads
 
+  using Run = Pack<float, Size::run>;
+
   const int top, left;  // where the tile lies in the output
 
   // `up` is the weight's second half, if it has one. Going forward it gives the right half of the tile's columns; going
@@ -58,20 +60,26 @@ class TiledProduct {
     __syncthreads();
   }
 
-  // Calls body(row, col) for each run of four among the tile's first `width` columns. A row's runs go to neighbouring
-  // lanes.
-  template <typename Body>
-  __device__ __forceinline__ void each_result(int width, Body body) const {
-    const int shift = width == 64 ? 4 : width == 32 ? 3 : 2, col = (threadIdx.x << 2) & (width - 1);
+  // Calls body(row, col) for each run among the tile's first `width` columns. A row's runs go to neighbouring lanes.
+  template <int width = cols, typename Body>
+  __device__ __forceinline__ void each_result(Body body) const {
+    constexpr int lanes = width / Size::run, step = block_size / lanes;
+    const int row = threadIdx.x / lanes, col = threadIdx.x % lanes * Size::run;
+    if (step > rows && row >= rows) return;
 #pragma unroll 1
-    for (int row = threadIdx.x >> shift; row < rows; row += block_size >> shift) body(row, col);
+    for (int down = 0; down < rows; down += step) body(down + row, col);
   }
 
-  __device__ __forceinline__ Pack<float, 4> result(int row, int col) const {
-    Pack<float, 4> total = load_aligned<4>(sums_at(row, col));
+  __device__ __forceinline__ Run result(int row, int col) const {
+    Run total = run_at(sums_at(row, col));
 #pragma unroll
-    for (int split = 1; split < Size::splits; ++split) total += load_aligned<4>(sums_at(split * rows + row, col));
+    for (int split = 1; split < Size::splits; ++split) total += run_at(sums_at(split * rows + row, col));
     return total;
+  }
+
+  template <typename Element>
+  __device__ __forceinline__ static Run run_at(const Element* first) {
+    return load_aligned<Size::run>(first);
   }
 
   __device__ float* sums_at(int row, int col) const { return shared_memory<float>() + row * tile_stride(cols) + col; }
@@ -103,11 +111,10 @@ class TiledProduct {
   }
 
   __device__ __forceinline__ void load_input(int c) const {
-    if constexpr (weight_direction == K::down) {
-      load_gradient_tile<input_lanes>(input_tile(c), input_, top, c * tiling_.chunk);
-    } else {
-      load_tile<WholeBlock, input_lanes>(input_tile(c), input_, top, c * tiling_.chunk);
+    if (weight_direction == K::down && input_.type == DType::f32) {
+      return load_rounded(input_tile(c), Region<float>(input_, top, c * tiling_.chunk));
     }
+    load_tile<WholeBlock, input_lanes>(input_tile(c), input_, top, c * tiling_.chunk);
   }
 
   __device__ __forceinline__ void load_weight(int c) const {
@@ -115,10 +122,11 @@ class TiledProduct {
     const int k = c * tiling_.chunk;
 #pragma unroll 1
     for (int half = 0; half < 2; ++half) {
-      const Matrix& weight = half == 1 && up_ != nullptr ? *up_ : weight_;
+      const Matrix weight = half == 1 && up_ != nullptr ? *up_ : weight_;
       if constexpr (weight_direction == K::across) {
         const int first = half * cols / 2;
-        load_tile<WholeBlock, 16>(tile.row_range(first, cols / 2), weight, up_ != nullptr ? left : left + first, k);
+        load_tile<WholeBlock, 512 / cols>(tile.row_range(first, cols / 2), weight, up_ != nullptr ? left : left + first,
+                                          k);
       } else {
         const int up_from = up_ != nullptr ? input_.cols / 2 : tiling_.k, border = max(0, min(up_from - k, tile.rows));
         const int first = half * border, count = half == 0 ? border : tile.rows - border;

@@ -34,6 +34,9 @@ struct Tile {
   __device__ Tile col_range(int first, int count) const { return {at(0, first), rows, count, stride}; }
 };
 
+// Eight elements, as they are stored.
+using Words = Pack<uint32_t, 4>;
+
 // The threads that share a piece of work.
 template <int threads>
 struct Team {
@@ -85,75 +88,103 @@ __device__ __forceinline__ void each_run(Tile<T> tile, Body body) {
   }
 }
 
-// Rows of an odd length, and f32 rows, go through registers a pair at a time. Eight pairs are on their way at once,
-// along the tile's longer side.
-template <typename Team, typename From, typename T>
-NOT_INLINED __device__ void load_through_registers(Tile<T> to, Region<From> from) {
-  constexpr int batch = 8, lanes = 8, step_down = Team::size / lanes, step_across = 2 * lanes;
-  const bool across = to.cols * step_down > to.rows * step_across;
-  const int down = across ? 0 : step_down, along = across ? step_across : 0;
-  for (int top = Team::member() / lanes; top < to.rows; top += across ? step_down : batch * step_down) {
-    for (int left = Team::member() % lanes * 2; left < to.cols; left += across ? batch * step_across : step_across) {
-      Pack<From, 2> pairs[batch] = {};
-      const From* source = from.at(top, left);
-#pragma unroll
-      for (int i = 0; i < batch; ++i, source += down * from.stride + along) {
-        if (from.has(top + i * down, left + i * along)) pairs[i][0] = source[0];
-        if (from.has(top + i * down, left + i * along + 1)) pairs[i][1] = source[1];
-      }
-#pragma unroll
-      for (int i = 0; i < batch; ++i) {
-        if (top + i * down >= to.rows || left + i * along >= to.cols) break;
-        T* place = to.at(top + i * down, left + i * along);
-        if constexpr (std::is_same_v<From, float>) {
-          store_aligned(place, pairs[i]);
-        } else {
-          *reinterpret_cast<Pack<T, 2>*>(place) = pairs[i];
-        }
-      }
+// The 8 elements that start `shift` elements into 16.
+__device__ __forceinline__ Words shifted(const Words& low, const Words& high, int shift) {
+  uint32_t words[] = {low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
+  for (int i = 0; i < 6; ++i) words[i] = (shift & 4) != 0 ? words[i + 2] : words[i];
+  for (int i = 0; i < 5; ++i) words[i] = (shift & 2) != 0 ? words[i + 1] : words[i];
+  Words result;
+  for (int i = 0; i < 4; ++i) result[i] = __funnelshift_r(words[i], words[i + 1], shift * 16);
+  return result;
+}
+
+// For rows that do not start on 16 bytes. Each is copied from the multiple of 16 before it, which a tile's 8 spare
+// elements have room for, and is then shifted into place by the lanes that copied it.
+template <typename Team, int lanes, typename T>
+NOT_INLINED __device__ void load_and_shift(int tile_offset, int rows, int cols, int stride, Region<T> from) {
+  const Tile<T> to{shared_memory<T>() + tile_offset, rows, cols, stride};
+  const int first_row = Team::member() / lanes, first_col = Team::member() % lanes * 8, length = min(from.cols, cols);
+  const auto shift_of = [&](int row) { return static_cast<int>(reinterpret_cast<uintptr_t>(from.at(row, 0)) / 2 % 8); };
+  for (int row = first_row; row < rows; row += Team::size / lanes) {
+    const int end = row < from.rows && length > 0 ? length + shift_of(row) : 0;
+    const T* source = from.at(row, 0) - shift_of(row);
+#pragma unroll 2
+    for (int col = first_col; col <= cols; col += lanes * 8) copy_async(to.at(row, col), source + col, true, col < end);
+  }
+  end_copy_group();
+  wait_for_copies<0>();
+  __syncwarp();
+  for (int top = 0; top < rows; top += Team::size / lanes) {
+    const int row = top + first_row, shift = shift_of(row), end = row < rows ? cols : 0;
+    auto* words = reinterpret_cast<Words*>(to.at(row, 0));
+    for (int left = 0; left < length; left += lanes * 16) {
+      const int a = (left + first_col) / 8, b = a + lanes;
+      Words first{}, second{};
+      if (8 * a < end) first = shifted(words[a], words[a + 1], shift);
+      if (8 * b < end) second = shifted(words[b], words[b + 1], shift);
+      __syncwarp();  // the neighbouring lane has read what this one overwrites
+      if (8 * a < end) words[a] = first;
+      if (8 * b < end) words[b] = second;
+    }
+    __syncwarp();
+    for (int col = max(length, 0) + first_col / 8; col < min(length + 16, end); col += lanes)
+      *to.at(row, col) = T{};  // the next row's
+  }
+}
+
+// Starts filling a tile from the matrix's element (top, left) on, with zeros where the matrix ends: so no product needs
+// to know about edges. The tile is there after wait_for_copies() and a barrier. `lanes` neighbouring threads share a
+// row.
+template <typename Team = WholeBlock, int lanes = 8, typename T>
+__device__ __forceinline__ void load_tile(Tile<T> to, const Matrix& matrix, int top, int left) {
+  constexpr int step = Team::size / lanes;
+  const Region<T> from(matrix, top, left);
+  if (from.grain < 8) {
+    const auto offset = static_cast<int>(to.data - shared_memory<T>());
+    return load_and_shift<Team, (lanes < 32 ? lanes : 32)>(offset, to.rows, to.cols, to.stride, from);
+  }
+  const int row = Team::member() / lanes, col = Team::member() % lanes * 8;
+  const T* source = from.at(row, col);
+  T* target = to.at(row, col);
+  const int64_t source_step = int64_t{step} * from.stride;
+#pragma unroll 2
+  for (int c = 0; c < to.cols; c += lanes * 8) {
+    const int rows_wanted = c < to.cols - col ? to.rows - row : 0,
+              rows_there = c < from.cols - col ? from.rows - row : 0;
+    const T* next = source + c;
+#pragma unroll 4
+    for (int r = 0; r < to.rows; r += step, next += source_step) {
+      copy_async(target + r * to.stride + c, next, r < rows_wanted, r < rows_there);
     }
   }
 }
 
-template <typename Team, typename T>
-NOT_INLINED __device__ void load_narrowly(Tile<T> to, Region<T> from) {
-  if (from.grain == 1) return load_through_registers<Team>(to, from);
-  each_run<Team, 2, 16>(
-      to, [&](int row, int col) { copy_async<4>(to.at(row, col), from.at(row, col), from.has(row, col)); });
-}
-
-// Starts filling a tile from the matrix's element (top, left) on, with zeros where the matrix ends: so no product needs
-// to know about edges. The tile is there after wait_for_copies() and a barrier.
-template <typename Team = WholeBlock, int lanes = 8, typename T>
-__device__ __forceinline__ void load_tile(Tile<T> to, const Matrix& matrix, int top, int left) {
-  const Region<T> from(matrix, top, left);
-  if (from.grain < 8) return load_narrowly<Team>(to, from);
-  each_run<Team, 8, lanes>(
-      to, [&](int row, int col) { copy_async<16>(to.at(row, col), from.at(row, col), from.has(row, col)); });
-}
-
-// The same for a matrix that may be f32, as the gradient of logits is.
-template <int lanes = 8, typename T>
-__device__ __forceinline__ void load_gradient_tile(Tile<T> to, const Matrix& matrix, int top, int left) {
-  if (matrix.type == DType::f32) return load_through_registers<WholeBlock>(to, Region<float>(matrix, top, left));
-  load_tile<WholeBlock, lanes>(to, matrix, top, left);
-}
-
-template <typename Team, typename T>
-NOT_INLINED __device__ void store_narrowly(Region<T> to, Tile<T> from) {
-  each_run<Team, 1, 32>(from, [&](int row, int col) {
-    if (to.has(row, col)) *to.at(row, col) = *from.at(row, col);
+// The same for f32, which the gradient of logits is. It must go through registers to be rounded.
+template <typename T>
+__device__ __forceinline__ void load_rounded(Tile<T> to, Region<float> from) {
+  each_run<WholeBlock, 2, 8>(to, [&](int row, int col) {
+    const float* pair = from.at(row, col);
+    store_aligned(to.at(row, col),
+                  Pack<float, 2>{from.has(row, col) ? pair[0] : 0, from.has(row, col + 1) ? pair[1] : 0});
   });
 }
 
 template <typename Team, int lanes, typename T>
-__device__ __forceinline__ void store_tile(const Matrix& matrix, int top, Tile<T> from) {
-  const Region<T> to(matrix, top, 0);
-  if (to.grain < 8) return store_narrowly<Team>(to, from);
-  using Bytes = Pack<uint32_t, 4>;
+__device__ __forceinline__ void store_tile(const Matrix& matrix, int top, int left, Tile<T> from) {
+  const Region<T> to(matrix, top, left);
+  if (to.grain < 8) {
+#pragma unroll 1
+    for (int row = Team::member() / 32; row < min(from.rows, to.rows); row += Team::size / 32) {
+      const int lane = threadIdx.x % 32;
+      for (int col = 0; col < from.cols; col += 32) {
+        if (col + lane < min(from.cols, to.cols)) to.at(row, lane)[col] = from.at(row, lane)[col];
+      }
+    }
+    return;
+  }
   each_run<Team, 8, lanes>(from, [&](int row, int col) {
     if (to.has(row, col))
-      *reinterpret_cast<Bytes*>(to.at(row, col)) = *reinterpret_cast<const Bytes*>(from.at(row, col));
+      *reinterpret_cast<Words*>(to.at(row, col)) = *reinterpret_cast<const Words*>(from.at(row, col));
   });
 }
 

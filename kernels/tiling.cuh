@@ -12,6 +12,7 @@ namespace dl::gpu {
 template <int tile_rows, int tile_cols>
 struct TileSize {
   static constexpr int rows = tile_rows, cols = tile_cols;
+  static constexpr int run = rows >= 64 ? 8 : 4;  // how many neighbouring results a thread of the epilogue takes
   static constexpr int warp_rows = rows >= 64 ? 32 : 16;
   static constexpr int warps_across = cols / 32, warps_down = rows / warp_rows,
                        splits = 8 / (warps_across * warps_down);

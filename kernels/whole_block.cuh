@@ -15,10 +15,6 @@ __device__ inline int col_of_value(int i) { return i / 4 * 8 + threadIdx.x % 4 *
 // A number for each of a lane's two rows.
 using RowFactors = Pack<float, 2>;
 
-__device__ __forceinline__ void scale_rows(Pack<float, 16>& values, RowFactors factors) {
-  for (int i = 0; i < 16; ++i) values[i] *= factors[i / 2 % 2];
-}
-
 // The first or the second 16 columns of such values, as the `a` of the next product.
 template <typename T>
 __device__ __forceinline__ Fragment fragment_of(const Pack<float, 16>& values, int which) {
@@ -67,9 +63,10 @@ struct SliceWeights {
   }
 
   // Gate and up of one chunk, for 16 rows of x. Their 1 / rms comes in after the product, so x itself stays exact.
-  __device__ __forceinline__ HiddenUnits<16> units(Tile<T> x, RowFactors inverse_rms, int unit, bool gated) const {
+  __device__ __forceinline__ HiddenUnits<16> units(const HeldRows<W>& x, RowFactors inverse_rms, int unit,
+                                                   bool gated) const {
     Sums<16, 2 * chunk_units> z;
-    z.add_product<K::across, K::across>(x, expand.row_range(2 * unit, 2 * chunk_units), W / 16);
+    z.add_product<K::across>(x, expand.row_range(2 * unit, 2 * chunk_units));
     HiddenUnits<16> result;
     const float if_plain = gated ? 0 : 1;
 #pragma unroll
@@ -102,33 +99,65 @@ __device__ __forceinline__ void prefetch_rows(const Matrix& matrix, int top) {
   if (top < matrix.rows && at < min(16, matrix.rows - top) * matrix.stride) prefetch(matrix.row<T>(top) + at);
 }
 
-// 1 / rms of a lane's two rows. Four neighbouring lanes share them.
-template <int W, typename T>
-__device__ __forceinline__ RowFactors measure_rows(Tile<T> x, const BlockWeights& weights) {
+// Of a warp's 16 rows, the pair of columns 8 j and on that this lane's sums have: in its upper row or its lower one.
+template <typename T, int W>
+__device__ __forceinline__ Pack<float, 2> pair_of(const HeldRows<W>& rows, int j, int half) {
+  const uint32_t word = rows.squares[j / 2][0].words[j % 2 * 2 + half];
+  return {float(same_bits<T>(static_cast<uint16_t>(word))), float(same_bits<T>(static_cast<uint16_t>(word >> 16)))};
+}
+
+// 1 / rms of a lane's two rows. The sums of squares are the diagonal of x x^T, and x's fragments serve as both
+// operands.
+template <typename T, int W>
+__device__ __forceinline__ RowFactors measure_rows(const HeldRows<W>& x, const BlockWeights& weights) {
+  Sums<16, 16> products;
+#pragma unroll
+  for (const auto& [square] : x.squares) {
+    multiply_add<T>(products.of[0][0], square, square.words[0], square.words[2]);
+    multiply_add<T>(products.of[0][1], square, square.words[1], square.words[3]);
+  }
+  const int row = row_of_value(0), holder = 4 * row + row / 2;
   RowFactors inverse_rms;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    float squares = 0;
-#pragma unroll
-    for (int col = 0; col < W; col += 32) {
-      squares += sum_of_squares(load_aligned<8>(x.at(row_of_value(2 * half), col + threadIdx.x % 4 * 8)));
-    }
-    inverse_rms[half] = inverse_rms_of(warp_sum(squares, 4), weights.gain.cols, weights.eps);
+    const float* pair = &products.of[0][half][2 * half];
+    const float squares = __shfl_sync(0xffffffff, row % 2 == 0 ? pair[0] : pair[1], holder);
+    inverse_rms[half] = inverse_rms_of(squares, weights.gain.cols, weights.eps);
   }
   return inverse_rms;
 }
 
-// out = tile + sums, for a warp's 16 rows. Going through the tile turns the lanes' scattered pairs into wide stores.
+// rows += sums, rounded.
+template <typename T, int W>
+__device__ __forceinline__ void add_sums(HeldRows<W>& rows, const Sums<16, W>& sums) {
+#pragma unroll
+  for (int i = 0; i < W / 4; ++i) {
+    const int j = i / 2, half = i % 2;
+    const Pack<float, 2> pair = pair_of<T>(rows, j, half);
+    rows.squares[j / 2][0].words[j % 2 * 2 + half] =
+        pack_pair<T>(pair[0] + sums.of[0][j][2 * half], pair[1] + sums.of[0][j][2 * half + 1]);
+  }
+}
+
+// Going through a tile turns the lanes' scattered pairs into wide stores.
 template <int W, typename T>
-__device__ __forceinline__ void add_and_store(const Matrix& out, int top, Tile<T> tile, const Sums<16, W>& sums) {
-  sums.each_pair([&](int row, int col, Pack<float, 2> pair) {
-    pair += load_aligned<2>(tile.at(row, col));
-    store_aligned(tile.at(row, col), pair);
-  });
+__device__ __forceinline__ void store_rows(const Matrix& out, int top, const HeldRows<W>& rows, Tile<T> through) {
+#pragma unroll
+  for (int step = 0; step < W / 16; ++step)
+    store_fragment(through.at(0, 16 * step), through.stride, rows.squares[step][0]);
   __syncwarp();
-  store_tile<OneWarp, row_lanes<W>>(out, top, tile);
+  store_tile<OneWarp, row_lanes<W>>(out, top, 0, through.col_range(0, W));
   __syncwarp();
 }
+
+// The rows of a tile. Narrow ones are loaded once and held; wide ones would not leave registers enough.
+template <int W, typename T>
+struct RowsOf {
+  Tile<T> tile;
+  HeldRows<W> held;
+  __device__ explicit RowsOf(Tile<T> tile) : tile(tile), held(tile) {}
+  __device__ __forceinline__ HeldRows<W> get() const { return W <= 64 ? held : HeldRows<W>(tile); }
+};
 
 // A load that promises the compiler that this kernel never writes there, so that it may start ahead of earlier stores.
 template <typename T>

@@ -50,7 +50,7 @@ __device__ uint32_t pack_pair(float first, float second) {
 template <int N, typename T>
 __device__ Pack<Unpacked<T>, N> load_aligned(const T* from) {
   Pack<Unpacked<T>, N> values;
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (sizeof(T) == 2 && N > 1) {
     const auto words = *reinterpret_cast<const Pack<uint32_t, N / 2>*>(from);
     for (int i = 0; i < N; ++i) values[i] = float(same_bits<T>(static_cast<uint16_t>(words[i / 2] >> i % 2 * 16)));
   } else {
@@ -62,7 +62,7 @@ __device__ Pack<Unpacked<T>, N> load_aligned(const T* from) {
 
 template <typename T, typename C, int N>
 __device__ void store_aligned(T* to, const Pack<C, N>& values) {
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (sizeof(T) == 2 && N > 1) {
     Pack<uint32_t, N / 2> words;
     for (int i = 0; i < N / 2; ++i) words[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
     *reinterpret_cast<Pack<uint32_t, N / 2>*>(to) = words;

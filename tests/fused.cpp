@@ -56,7 +56,7 @@ TEST_ON_GPUS("fused layers are right when the sum is long") {
 }
 
 TEST_ON_GPUS("tiled blocks are right on ragged shapes") {
-  CHECK(check_fused(device, 15, blocks, {{1, 8, 8}, {19, 40, 24}, {35, 50, 77}, {32, 64, 128}, {9, 200, 136}}) == 1);
+  CHECK(check_fused(device, 15, blocks, {{1, 24, 24}, {7, 8, 8}, {19, 40, 24}, {35, 50, 77}, {32, 64, 128}, {9, 200, 136}}) == 1);
 }
 
 TEST_ON_GPUS("the whole-block kernel is right on ragged shapes and over several passes") {

@@ -133,6 +133,8 @@ Pass tiled_linear(const LinearLayer& layer) {
             const Tensor normed = layer.gain.defined() ? padded(x, x.size(-1)) : Tensor(),
                          dgain = norm.gradient_parts();
             const Tensor dx = normed.defined() || x.tracks_grad() ? empty_like(x) : Tensor();
+            const bool kernel_rounds = layer.wide && dx.defined();
+            const Tensor dz = kernel_rounds ? padded(x, y.size(-1)) : cast(dy, x.dtype());
             if (dx.defined()) {
               run(x.device(), TiledLinearBackwardJob{matrix(dy),
                                                      {matrix(layer.weight)},
@@ -144,11 +146,12 @@ Pass tiled_linear(const LinearLayer& layer) {
                                                      {},
                                                      matrix(dx),
                                                      matrix(normed),
-                                                     matrix(dgain)});
+                                                     matrix(dgain),
+                                                     kernel_rounds ? matrix(dz) : Matrix()});
             }
             put_off_beside(x);
             const Tensor dbias = layer.bias.defined() ? floats(layer.bias.shape(), x) : Tensor();
-            const Tensor dweight = put_off_product(dy, normed.defined() ? normed : x, layer.weight, false, dbias);
+            const Tensor dweight = put_off_product(dz, normed.defined() ? normed : x, layer.weight, false, dbias);
             return {dx, put_off_sum(dgain, layer.gain), dweight, dbias};
           }};
 }

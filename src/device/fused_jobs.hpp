@@ -95,9 +95,10 @@ struct TiledLinearBackwardJob {
   Matrix x;
   FusedNorm norm;
   Matrix dots, z, bias, residual, dx, normed, dgain_parts;
+  Matrix rounded_dz = {};  // gets an f32 dz in 16 bits, for the weight's gradient
 };
 
-// weight = dz^T x, and bias = the sum of dz's rows, as far as `weight` goes. dz may be f32.
+// weight = dz^T x, and bias = the sum of dz's rows, as far as `weight` goes.
 struct GradientProduct {
   Matrix dz, x, weight;
   float* bias;

@@ -13,11 +13,13 @@ struct Schedule {
   // A straight rise over the first 5% of the steps, then half a cosine down to zero.
   static Schedule cosine(int64_t steps) { return {steps, (steps + 19) / 20}; }
 
-  HOST_DEVICE double share(double step) const {
+  template <typename C = double>
+  HOST_DEVICE C share(double step) const {
     const auto warm = static_cast<double>(warm_up), end = static_cast<double>(steps);
-    if (step < warm) return (step + 1) / warm;
-    if (steps == 0) return 1;
-    return step >= end ? 0 : (1 + std::cos(3.1415926535897932 * (step - warm) / (end - warm))) / 2;
+    if (step < warm) return C(step + 1) / C(warm);
+    if (step >= end) return steps == 0 ? 1 : 0;
+    const C sine = std::sin(C(1.5707963267948966) * C(end - step) / C(end - warm));
+    return sine * sine;  // (1 + cos) / 2, in a form that keeps its digits near the end
   }
 };
 
@@ -70,7 +72,7 @@ struct UpdatePlan {
 
 template <typename C>
 HOST_DEVICE UpdatePlan<C> plan_update(const UpdateRule& rule, const UpdateState& state) {
-  return {.lr = C(state.lr * rule.schedule.share(state.step)),
+  return {.lr = C(state.lr) * rule.schedule.share<C>(state.step),
           .weight_decay = C(rule.weight_decay),
           .beta1 = C(rule.beta1),
           .rest1 = C(1 - rule.beta1),

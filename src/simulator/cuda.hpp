@@ -67,6 +67,10 @@ inline unsigned atomicInc(unsigned* counter, unsigned last) {
   return before;
 }
 
+inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t shift) {
+  return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> shift % 32);
+}
+
 template <typename T>
 T min(T a, T b) {
   return b < a ? b : a;

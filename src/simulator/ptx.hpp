@@ -6,9 +6,8 @@
 namespace dl::gpu {
 
 // A real copy may land at any time until it is waited for. This one lands at once.
-template <int bytes>
-void copy_async(void* to, const void* from, bool there) {
-  there ? memcpy(to, from, bytes) : memset(to, 0, bytes);
+inline void copy_async(void* to, const void* from, bool wanted, bool there) {
+  if (wanted) there ? memcpy(to, from, 16) : memset(to, 0, 16);
 }
 inline void end_copy_group() {}
 template <int pending>
