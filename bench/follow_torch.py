@@ -71,8 +71,17 @@ def follow(block: str, args: argparse.Namespace, scratch: Path) -> bool:
     start, init, out = flat(model), scratch / f"{block}.safetensors", scratch / block
     save_file(model.state_dict(), init)
 
-    options = {"data": sample, "init": init, "out": out, "block": block, "steps": STEPS, "batch": BATCH,
-               "device": args.device, "precision": args.precision, "kernels": args.kernels}
+    options = {
+        "data": sample,
+        "init": init,
+        "out": out,
+        "block": block,
+        "steps": STEPS,
+        "batch": BATCH,
+        "device": args.device,
+        "precision": args.precision,
+        "kernels": args.kernels,
+    }
     command = [args.program, "--no-shuffle", "--json", *(f"--{name}={value}" for name, value in options.items())]
     run = subprocess.run(command, capture_output=True, text=True)
     if run.returncode != 0:
@@ -87,8 +96,11 @@ def follow(block: str, args: argparse.Namespace, scratch: Path) -> bool:
     right = (ours(ours.standardize(images)).argmax(1) == labels).sum().item()
     reported = round(json.loads(run.stdout)["test_accuracy"] * len(labels))
     passed = error < LIMITS[args.precision] and right == reported
-    print(f"{block:<9} error {error:.1e}   right of {len(labels)}: {reported} here, {right} in PyTorch   "
-          f"{'ok' if passed else 'FAILED'}", flush=True)
+    print(
+        f"{block:<9} error {error:.1e}   right of {len(labels)}: {reported} here, {right} in PyTorch   "
+        f"{'ok' if passed else 'FAILED'}",
+        flush=True,
+    )
     return passed
 
 

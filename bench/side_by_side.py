@@ -1,7 +1,7 @@
 """Times train_mlp's step beside PyTorch's and JAX's, one after another, and prints a table of ratios.
 
-    python3 bench/side_by_side.py small narrow "300,200,344,3,7,100,reglu --dropout 0.1"
-    python3 bench/side_by_side.py --random 12 --seed 1
+python3 bench/side_by_side.py small narrow "300,200,344,3,7,100,reglu --dropout 0.1"
+python3 bench/side_by_side.py --random 12 --seed 1
 """
 
 import argparse
@@ -39,9 +39,16 @@ def start_peers(arguments: list[str], modes: list[str]) -> dict[str, Peer]:
     commands = {f"PyTorch {mode}": [str(HERE / "torch_step.py"), "--mode", mode] for mode in modes}
     commands["JAX"] = [str(HERE / "jax_step.py")]
     environment = {**os.environ, "TAKE_TURNS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    return {name: subprocess.Popen([sys.executable, *command, *arguments], stdin=subprocess.PIPE,
-                                   stdout=subprocess.PIPE, text=True, env=environment)
-            for name, command in commands.items()}
+    return {
+        name: subprocess.Popen(
+            [sys.executable, *command, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=environment,
+        )
+        for name, command in commands.items()
+    }
 
 
 def wait_until_ready(peer: Peer) -> None:
@@ -80,12 +87,14 @@ def main() -> None:
     names = ["workload", "Daylight, us", *(f"PyTorch {mode}" for mode in modes), "JAX", "ratio", "MB, ours / PyTorch's"]
     print(f"| {' | '.join(names)} |\n{'|---' * len(names)}|", flush=True)
     for first in range(0, len(workloads), options.together):
-        group = [(w, start_peers(w.split() + common, modes)) for w in workloads[first:first + options.together]]
+        group = [(w, start_peers(w.split() + common, modes)) for w in workloads[first : first + options.together]]
         for _, peers in group:
             for peer in peers.values():
                 wait_until_ready(peer)
         for workload, peers in group:
-            print(time_row(workload, [options.program, "bench", *workload.split(), *common, "--json"], peers), flush=True)
+            print(
+                time_row(workload, [options.program, "bench", *workload.split(), *common, "--json"], peers), flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -170,7 +170,8 @@ TEST_CASE("gradcheck passes a right backward, and names the input, index and val
   CHECK_FALSE(with_flaw(1.0001).passed);
   CHECK_FALSE(with_flaw(NAN).passed);
   const std::string message = with_flaw(1.5).message;
-  for (const char* part : {"input 1", "[2]", "backward gives", "differences give"}) CHECK_MESSAGE(message.find(part) != std::string::npos, message);
+  for (const char* part : {"input 1", "[2]", "backward gives", "differences give"})
+    CHECK_MESSAGE(message.find(part) != std::string::npos, message);
   CHECK(inputs[1].values() == Values{1, 2, 4});
   CHECK_FALSE(inputs[1].grad().defined());
   CHECK_ERROR(gradcheck([](const std::vector<Tensor>& x) { return x[0]; }, {ones({2})}), "f64");
