@@ -8,12 +8,15 @@ WERROR    ?= 0
 SANITIZE  ?= 0
 BUILD     ?= build
 BIN       ?= .
+TOGETHER  ?= data app cpu autograd nn backend tensor lesson
+PREFIX    ?= /usr/local
+DIST_ARCH ?= 75 80 90
 VERSION   := 0.1.0
 
-MAKEFLAGS += -j$(shell nproc) --no-builtin-rules
+MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)) --no-print-directory --no-builtin-rules
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all test examples fashion-mnist clean FORCE
+.PHONY: all test examples install dist lint bench fashion-mnist clean FORCE
 
 all: $(BIN)/train_mlp $(BIN)/lesson
 
@@ -33,14 +36,17 @@ OPTIMIZE := -O1
 HOST_FLAGS := -std=c++20 -Isrc $(DEPS_INCLUDE:%=-isystem %) -march=$(MARCH) -fopenmp -fPIC -fno-semantic-interposition \
   -Wall -Wextra -Wno-missing-field-initializers $(if $(filter 1,$(WERROR)),-Werror) \
   $(if $(filter 1,$(SANITIZE)),-g1 -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all) $(CXXFLAGS)
-LIBS := $(DEPS_LIB:%=-L%) $(foreach dir,$(DEPS_LIB),-Xlinker --disable-new-dtags -Xlinker -rpath=$(dir)) \
-  -lfmt -lz -lcsv -lexif $(if $(filter 1,$(DNNL)),-ldnnl) $(LDFLAGS)
+# The old kind of search path also serves the libraries that our libraries need.
+LIBS := $(DEPS_LIB:%=-L%) -Wl,--disable-new-dtags -lfmt -lz -lcsv -lexif $(if $(filter 1,$(DNNL)),-ldnnl) $(LDFLAGS)
 
 # Only the loops need a high level, and the rest builds much faster without it. Neither -fno flag changes a result:
 # they let the compiler vectorise a loop that holds a square root or a choice.
-$(BUILD)/src/cpu/%.o: OPTIMIZE := -O2 -ftree-vectorize -fvect-cost-model=dynamic -fno-math-errno -fno-trapping-math
-$(BUILD)/src/data/%.o $(BUILD)/src/readers.o: OPTIMIZE := -O2
-$(BUILD)/tests/%.o $(BUILD)/src/lesson/%.o $(BUILD)/src/check/ops.o: OPTIMIZE := -O0
+$(BUILD)/src/cpu.o $(BUILD)/src/cpu/%.o: \
+  OPTIMIZE := -O2 -ftree-vectorize -fvect-cost-model=dynamic -fno-math-errno -fno-trapping-math
+$(BUILD)/src/data.o $(BUILD)/src/data/%.o: OPTIMIZE := -O2
+$(BUILD)/tests/%.o $(BUILD)/src/lesson.o $(BUILD)/src/check/ops.o $(BUILD)/src/app/options.o: OPTIMIZE := -O0
+
+AS_CPP := -x c++ -Ikernels -fno-strict-aliasing -Wno-unknown-pragmas
 
 ifeq ($(CUDA),1)
   ifeq ($(NVCC),)
@@ -52,43 +58,69 @@ ifeq ($(CUDA),1)
     $(foreach arch,$(CUDA_ARCH),-gencode arch=compute_$(arch),code=sm_$(arch)) \
     -gencode arch=compute_$(lastword $(CUDA_ARCH)),code=compute_$(lastword $(CUDA_ARCH)) \
     $(if $(filter 1,$(WERROR)),-Werror all-warnings -Xcompiler -Werror) $(NVCCFLAGS)
-  LIBS += $(CUDA_LIB:%=-L%) $(foreach dir,$(CUDA_LIB),-Xlinker -rpath=$(dir)) -lcublasLt -lcudart_static -ldl -lrt
+  CUDA_LIBS := $(CUDA_LIB:%=-L%) $(foreach dir,$(CUDA_LIB),-Xlinker -rpath=$(dir)) -lcublasLt -lcudart_static -ldl -lrt
+  CUDA_NAME := $(shell $(NVCC) --version | sed -n 's/.*release \([0-9.]*\).*/\1/p'), for $(CUDA_ARCH:%=sm_%)
 endif
+DESCRIPTION := -DBUILT_VERSION='"$(VERSION)"' -DBUILT_MARCH='"$(MARCH)"' -DBUILT_CUDA='"$(or $(CUDA_NAME),none)"'
 
 # ---- Objects. Each kernel file is compiled twice: by nvcc for a card, and as plain C++ for the simulated device.
 
-objects = $(patsubst %,$(BUILD)/%.o,$(basename $(wildcard $(1))))
-KERNELS := $(wildcard kernels/day*.cu kernels/mine/*.cu)
-LIBRARY := $(call objects,$(foreach part,device cpu tensor backend autograd nn data simulator,src/$(part)/*.cpp)) \
-  $(KERNELS:%.cu=$(BUILD)/%.simulated.o) $(if $(filter 1,$(CUDA)),$(patsubst %.cu,$(BUILD)/%.cuda.o,$(KERNELS) kernels/runtime.cu))
-LIBRARY := $(filter-out %/product_$(if $(filter 1,$(DNNL)),plain,dnnl).o,$(LIBRARY))
-READERS := $(filter-out %/batches.cpp %/stb.cpp,$(sort $(wildcard src/data/*.cpp)))
-LIBRARY := $(filter-out $(call objects,$(READERS)),$(LIBRARY)) $(BUILD)/src/readers.o
-APP     := $(call objects,src/app/*.cpp)
-CHECK   := $(call objects,src/check/*.cpp)
-LESSON  := $(call objects,src/lesson/*.cpp)
-TESTS   := $(call objects,tests/*.cpp) $(if $(filter 1,$(CUDA)),$(patsubst %.cu,$(BUILD)/%.cuda.o,$(wildcard tests/*.cu)))
+# Most of the time that a small file takes goes on the standard library, so each folder in TOGETHER is compiled as one
+# file. A few files stay alone, as they have flags or a large library of their own.
+ALONE   := src/app/options.cpp src/app/version.cpp src/data/stb.cpp
+UNUSED  := src/cpu/product_$(if $(filter 1,$(DNNL)),plain,dnnl).cpp
+SOURCES := $(filter-out $(UNUSED),$(sort $(wildcard src/*/*.cpp)))
+KERNELS := $(sort $(wildcard kernels/day*.cu kernels/mine/*.cu))
+JOINED  := $(filter-out $(ALONE),$(filter $(TOGETHER:%=src/%/%),$(SOURCES)))
+
+objects = $(patsubst %,$(BUILD)/%.o,$(basename $(1)))
+folders = $(foreach name,$(1),$(patsubst %,$(BUILD)/src/%.o,$(filter $(name),$(TOGETHER))) \
+  $(call objects,$(filter src/$(name)/%,$(filter-out $(JOINED),$(SOURCES)))))
+on_card = $(if $(filter 1,$(CUDA)),$(patsubst %.cu,$(BUILD)/%.cuda.o,$(1)))
+
+# The slowest come first, so that no core waits at the end.
+ON_CARD := $(call on_card,$(KERNELS) kernels/runtime.cu)
+ON_HOST := $(call folders,data cpu autograd nn backend tensor device simulator) $(KERNELS:%.cu=$(BUILD)/%.simulated.o)
+LIBRARY := $(ON_CARD) $(ON_HOST)
+APP     := $(call folders,app)
+CHECK   := $(call folders,check)
+LESSON  := $(call folders,lesson)
+TESTS   := $(call objects,$(wildcard tests/*.cpp)) $(call on_card,$(wildcard tests/*.cu))
 EXAMPLES := $(patsubst %.cpp,$(BUILD)/%,$(filter-out examples/train_mlp.cpp,$(wildcard examples/*.cpp)))
 
 # A stamp holds a command's flags, and changes only when they do.
 $(BUILD)/host.stamp: FLAGS = $(CXX) $(HOST_FLAGS)
 $(BUILD)/cuda.stamp: FLAGS = $(NVCC) $(NVCC_FLAGS)
-$(BIN)/build/link.stamp: FLAGS = $(LIBS) $(LIBRARY) $(APP) $(CHECK) $(LESSON) $(TESTS)
+$(BUILD)/version.stamp: FLAGS = $(VERSION) $(CUDA_NAME)
+$(BIN)/build/link.stamp: FLAGS = $(DEPS_LIB) $(LIBS) $(CUDA_LIBS) $(LIBRARY) $(APP) $(CHECK) $(LESSON) $(TESTS)
 %.stamp: FORCE
 	@mkdir -p $(@D); echo '$(FLAGS)' | cmp -s - $@ || echo '$(FLAGS)' > $@
 
+compile = @mkdir -p $(@D); echo "  c++   $<"; $(CXX) $(HOST_FLAGS) $(OPTIMIZE) $(1) -MMD -MP -c $< -o $@
+
 $(BUILD)/%.o: %.cpp $(BUILD)/host.stamp
-	@mkdir -p $(@D); echo "  c++   $<"
-	@$(CXX) $(HOST_FLAGS) $(OPTIMIZE) -MMD -MP -c $< -o $@
+	$(compile)
 
-# The readers use the same library templates over and over, so together they compile in a third of the time.
-$(BUILD)/src/readers.o: $(READERS) $(BUILD)/host.stamp
-	@mkdir -p $(@D); echo "  c++   src/data/*.cpp"; printf '#include "%s"\n' $(READERS:src/%=%) > $(@:.o=.cpp)
-	@$(CXX) $(HOST_FLAGS) $(OPTIMIZE) -MMD -MP -c $(@:.o=.cpp) -o $@
+$(TOGETHER:%=$(BUILD)/src/%.o): %.o: %.cpp $(BUILD)/host.stamp
+	$(compile)
+$(TOGETHER:%=$(BUILD)/src/%.cpp): $(BUILD)/src/%.cpp: FORCE
+	@mkdir -p $(@D); printf '#include "%s"\n' $(patsubst src/%,%,$(filter src/$*/%,$(JOINED))) > $@.new
+	@cmp -s $@.new $@ || cp $@.new $@
 
-$(BUILD)/%.simulated.o: %.cu $(BUILD)/host.stamp
-	@mkdir -p $(@D); echo "  c++   $<"
-	@$(CXX) $(HOST_FLAGS) $(OPTIMIZE) -Ikernels -fno-strict-aliasing -Wno-unknown-pragmas -MMD -MP -x c++ -c $< -o $@
+$(BUILD)/src/app/version.o: src/app/version.cpp $(BUILD)/host.stamp $(BUILD)/version.stamp
+	$(call compile,$(DESCRIPTION))
+
+# Kernels and tests are compiled a file at a time, and share the standard headers, precompiled at their level.
+precompiled = -include $(BUILD)/standard$(1).hpp -fpch-preprocess
+export CCACHE_SLOPPINESS ?= pch_defines,time_macros
+$(BUILD)/standard%.hpp.gch: src/standard.hpp $(BUILD)/host.stamp
+	@cp $< $(@:.gch=); $(CXX) $(HOST_FLAGS) $* -x c++-header -c $< -o $@
+
+$(call objects,$(wildcard tests/*.cpp)): $(BUILD)/%.o: %.cpp $(BUILD)/standard-O0.hpp.gch
+	$(call compile,$(call precompiled,-O0))
+
+$(BUILD)/%.simulated.o: %.cu $(BUILD)/standard-O1.hpp.gch
+	$(call compile,$(call precompiled,-O1) $(AS_CPP))
 
 $(BUILD)/%.cuda.o: %.cu $(BUILD)/cuda.stamp
 	@mkdir -p $(@D); echo "  nvcc  $<"
@@ -98,17 +130,19 @@ $(BUILD)/%.cuda.o: %.cu $(BUILD)/cuda.stamp
 
 # ---- Programs
 
+# The library goes first: where two objects hold the same template, the linker keeps the first, the optimised one.
 LINKED := $(LIBRARY) $(BIN)/build/link.stamp
-link = @mkdir -p $(@D); echo "  link  $@"; $(CXX) $(HOST_FLAGS) $(filter %.o,$^) $(LIBS) -o $@
+link = @mkdir -p $(@D); echo "  link  $@"; $(CXX) $(HOST_FLAGS) $(filter %.o %.so,$^) $(LIBS) $(1) -o $@
+IN_PLACE := $(foreach dir,$(DEPS_LIB),-Xlinker -rpath=$(dir)) $(CUDA_LIBS)
 
-$(BIN)/train_mlp: $(APP) $(BUILD)/examples/train_mlp.o $(LINKED)
-	$(link)
-$(BIN)/lesson: $(LESSON) $(CHECK) $(LINKED)
-	$(link)
-$(BUILD)/run_tests: $(TESTS) $(CHECK) $(APP) $(LINKED)
-	$(link)
-$(EXAMPLES): $(BUILD)/%: $(BUILD)/%.o $(LINKED)
-	$(link)
+$(BIN)/train_mlp: $(LINKED) $(APP) $(BUILD)/examples/train_mlp.o
+	$(call link,$(IN_PLACE))
+$(BIN)/lesson: $(LINKED) $(CHECK) $(LESSON)
+	$(call link,$(IN_PLACE))
+$(BUILD)/run_tests: $(LINKED) $(CHECK) $(APP) $(TESTS)
+	$(call link,$(IN_PLACE))
+$(EXAMPLES): $(BUILD)/%: $(LINKED) $(BUILD)/%.o
+	$(call link,$(IN_PLACE))
 
 examples: $(EXAMPLES)
 
@@ -119,7 +153,41 @@ $(BUILD)/tests/doc_examples.o: $(BUILD)/doc_examples.cpp $(BUILD)/host.stamp
 	@$(CXX) $(HOST_FLAGS) -Wno-unused -MMD -MP -c $< -o $@
 
 test: all examples $(BUILD)/run_tests $(BUILD)/tests/doc_examples.o
-	@DAYLIGHT_BIN=$(BIN) $(BUILD)/run_tests
+	@DAYLIGHT_BIN=$(BIN) $(BUILD)/run_tests $(ARGS)
+
+# ---- Installing. Lessons and drivers register themselves, and a linker would drop them from an archive, so the library
+# is a shared one. Its CUDA half is another, so that the first still loads on a machine without cuBLAS.
+
+SHARED := $(BUILD)/shared
+$(SHARED)/libdaylight.so: $(ON_HOST) $(if $(ON_CARD),$(call folders,installed)) $(BIN)/build/link.stamp
+	$(call link,-shared -Xlinker -soname=$(@F) -Xlinker -rpath='$$ORIGIN/daylight')
+$(SHARED)/libdaylight_cuda.so: $(ON_CARD) $(SHARED)/libdaylight.so
+	$(call link,-shared $(CUDA_LIBS))
+$(SHARED)/train_mlp: $(APP) $(BUILD)/examples/train_mlp.o $(SHARED)/libdaylight.so
+	$(call link,$(foreach dir,$(DEPS_LIB),-Xlinker -rpath-link=$(dir)) -Xlinker -rpath='$$ORIGIN/../lib:$$ORIGIN/../lib/daylight')
+
+install: $(SHARED)/train_mlp $(if $(ON_CARD),$(SHARED)/libdaylight_cuda.so)
+	@CUDA=$(CUDA) VERSION=$(VERSION) DEPS_LIB='$(DEPS_LIB)' scripts/install.sh $(SHARED) "$(DESTDIR)$(PREFIX)"
+
+dist:
+	@rm -rf $(BUILD)/dist/daylight-$(VERSION)
+	@$(MAKE) install BUILD=$(BUILD)/dist BIN=$(BUILD)/dist DESTDIR= PREFIX=$(BUILD)/dist/daylight-$(VERSION) \
+	  MARCH=$(if $(filter x86_64,$(shell uname -m)),x86-64-v2,armv8-a) CUDA_ARCH='$(DIST_ARCH)'
+	tar -czf $(BUILD)/daylight-$(VERSION).tar.gz --owner=0 --group=0 -C $(BUILD)/dist daylight-$(VERSION)
+
+# ---- The rest
+
+# make lint TIDY=kernels/day03_geglu.cu gives clang-tidy just that file.
+TIDY ?= $(TOGETHER:%=$(BUILD)/src/%.cpp) $(filter-out $(JOINED),$(SOURCES)) $(wildcard examples/*.cpp tests/*.cpp) \
+  tests/outside/outside.cpp $(KERNELS)
+lint: $(TIDY:%=tidy/%)
+	@scripts/lint.sh
+tidy/%: % FORCE
+	@echo "  tidy  $<"; clang-tidy --quiet --config-file=.clang-tidy $< -- -std=c++20 -Isrc \
+	  $(DEPS_INCLUDE:%=-isystem %) $(DESCRIPTION) $(AS_CPP) -fno-caret-diagnostics
+
+bench: all
+	python3 bench/side_by_side.py
 
 fashion-mnist:
 	scripts/fashion_mnist.sh data/fashion-mnist

@@ -29,7 +29,7 @@ Precision choose_precision(const Options& options, Device device) {
   return trains ? best_precision(device) : Precision::f32;
 }
 
-std::string describe(Machine machine) {
+std::string describe_machine(Machine machine) {
   const std::string details = machine.device == Device::cpu
                                   ? fmt::format("{} thread{}, {}", threads(), threads() == 1 ? "" : "s", cpu_library())
                                   : driver(machine.device).card.name;
@@ -61,7 +61,7 @@ Machine start_machine(const Options& options, const std::function<void()>& meanw
   }
 
   const Machine machine{device, choose_precision(options, device)};
-  say("device: " + describe(machine));
+  say("device: " + describe_machine(machine));
   if (!obstacle.empty()) say("  no GPU: " + obstacle);
   if (device == Device::cpu && options.kernels != "best" && options.kernels != "unfused") {
     say("  --kernels " + options.kernels + " picks versions of kernels, which only affects cuda and simulated");

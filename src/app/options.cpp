@@ -7,11 +7,10 @@
 #include "app/console.hpp"
 #include "app/machine.hpp"
 #include "app/model.hpp"
+#include "app/version.hpp"
 
 namespace dl::app {
 namespace {
-
-constexpr const char* version = "0.1.0";
 
 constexpr const char* train_examples = R"(Other commands, each with its own --help:
   train_mlp eval MODEL --data PATH     loss and accuracy, or RMSE, of a saved model
@@ -153,7 +152,7 @@ void add_output_options(Parser& p, Options& o) {
 void describe_train(Parser& p, Options& o) {
   p.app.description("Trains a gated MLP on a table, a folder of pictures or IDX files. Defaults are in parentheses.");
   p.app.footer(train_examples);
-  p.app.set_version_flag("--version", fmt::format("train_mlp {}\nCPU products: {}", version, cpu_library()));
+  p.app.set_version_flag("--version", version_text());
   add_data_options(p, o);
   add_size_options(p, o);
   p.choice("--block", o.block, block_names(), "The kind of block (geglu)");

@@ -65,7 +65,7 @@ bool binary(const BinaryJob& job) {
   return true;
 }
 
-const Loops loops{copy, binary};
+const Loops broadcast_loops{copy, binary};
 
 }  // namespace
 }  // namespace dl::cpu

@@ -103,7 +103,7 @@ bool point_loss(const PointLossJob& job) {
   return true;
 }
 
-const Loops loops{softmax, cross_entropy, point_loss};
+const Loops loss_loops{softmax, cross_entropy, point_loss};
 
 }  // namespace
 }  // namespace dl::cpu

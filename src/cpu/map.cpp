@@ -51,7 +51,7 @@ bool glu_backward(const GluBackwardJob& job) {
   return true;
 }
 
-const Loops loops{map<UnaryJob>, map<ActivationJob>, glu_forward, glu_backward};
+const Loops map_loops{map<UnaryJob>, map<ActivationJob>, glu_forward, glu_backward};
 
 }  // namespace
 }  // namespace dl::cpu

@@ -60,7 +60,7 @@ bool norm_backward(const NormBackwardJob& job) {
   return true;
 }
 
-const Loops loops{norm_forward, norm_backward};
+const Loops norm_loops{norm_forward, norm_backward};
 
 }  // namespace
 }  // namespace dl::cpu

@@ -90,7 +90,7 @@ bool epilogue(const EpilogueJob& job) {
   return true;
 }
 
-const Loops loops{product, epilogue};
+const Loops product_loops{product, epilogue};
 
 }  // namespace
 }  // namespace dl::cpu

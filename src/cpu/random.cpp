@@ -45,7 +45,7 @@ bool dropout(const DropoutJob& job) {
   return true;
 }
 
-const Loops loops{gather, draw, next_key, dropout};
+const Loops random_loops{gather, draw, next_key, dropout};
 
 }  // namespace
 }  // namespace dl::cpu

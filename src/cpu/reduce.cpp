@@ -49,7 +49,7 @@ bool reduce(const ReduceJob& job) {
   return true;
 }
 
-const Loops loops{reduce};
+const Loops reduce_loops{reduce};
 
 }  // namespace
 }  // namespace dl::cpu

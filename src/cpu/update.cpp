@@ -48,7 +48,7 @@ bool update(const UpdateJob& job) {
   return true;
 }
 
-const Loops loops{update};
+const Loops update_loops{update};
 
 }  // namespace
 }  // namespace dl::cpu

@@ -1,0 +1,12 @@
+#!/bin/sh
+# For `make lint`: the layout of all C++ and CUDA, then the Python in bench/, with tools that it fetches into .deps/.
+set -e
+find src kernels examples tests -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh' | xargs clang-format --dry-run --Werror
+
+tools=.deps/python/bin
+if [ ! -x $tools/mypy ] || [ ! -x $tools/ruff ]; then
+  python3 -m venv .deps/python
+  $tools/pip install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
+fi
+$tools/ruff check --no-cache --line-length 120 --select E,F,W,B,I,UP bench
+$tools/mypy --cache-dir /dev/null --ignore-missing-imports --check-untyped-defs bench

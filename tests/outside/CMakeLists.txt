@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.16)
+project(outside CXX)
+find_package(daylight 0.1 REQUIRED)
+add_executable(outside outside.cpp)
+target_link_libraries(outside daylight::daylight)
