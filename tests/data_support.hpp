@@ -29,7 +29,8 @@ inline bool has_note(const Examples& examples, const std::string& part) {
 
 // The bytes after one to three seeded accidents: a cut, a lost or doubled stretch, a changed or an added byte.
 inline std::string mutated(std::string bytes, uint64_t seed) {
-  constexpr std::string_view likely("\0\1\x7f\xff,;\t\"\r\n .-e0199[]{}:/", 25);
+  using namespace std::string_view_literals;
+  constexpr auto likely = "\0\1\x7f\xff,;\t\"\r\n .-e0199[]{}:/"sv;
   uint64_t drawn = 0;
   const auto below = [&](uint64_t limit) { return random_bits(seed, drawn++) % limit; };
   for (uint64_t accidents = 1 + below(3); accidents > 0 && !bytes.empty(); --accidents) {
