@@ -213,9 +213,134 @@ bool launch_backward(const NormBackwardJob& job) {
   });
 }
 
-const Day day(8, "RMSNorm and LayerNorm",
-              {{"thread", "a thread for each row", {launch_forward_by_thread, launch_backward_by_thread}},
-               {"team", "a team for each row, wide loads, one pass over memory", {launch_forward, launch_backward}}});
+// ---- Version 3: keep the row in registers.
+//
+// Version 2 fetches a row three times, and waits for each. If every thread has just one pack of it, the row is read
+// once, and the gain and the sums for its gradient stay in registers too. This is for the usual case: RMSNorm, on rows
+// that start on 16 bytes.
+
+constexpr int largest_block = 1024;
+
+template <typename T, int N = pack_size<T>>
+struct OwnPack {
+  using Stored = Pack<uint32_t, 4>;
+  int col;
+  NormShape shape;
+
+  __device__ OwnPack(NormShape shape, int team) : col((threadIdx.x & (team - 1)) * N), shape(shape) {}
+  __device__ bool is_in(int64_t row) const { return row < shape.rows && col < shape.cols; }
+  __device__ T* in(Buffer buffer, int64_t row) const { return buffer.as<T>() + row * shape.cols + col; }
+  __device__ Stored fetch(Buffer buffer, int64_t row) const {
+    return buffer && is_in(row) ? *reinterpret_cast<const Stored*>(in(buffer, row)) : Stored{};
+  }
+  __device__ static Pack<float, N> unpack(Stored stored) {
+    return load_aligned<N>(reinterpret_cast<const T*>(&stored));
+  }
+};
+
+template <typename T, int N = pack_size<T>>
+__global__ void forward_in_registers(NormForwardJob job, int team) {
+  const OwnPack<T> own(job.shape, team);
+  const int64_t row = team_number(team);
+  wait_for_previous_kernel();
+  auto x = own.unpack(own.fetch(job.x, row));
+  const auto gain = own.unpack(own.fetch(job.gain, 0));
+  float squares = 0;
+  for (int i = 0; i < N; ++i) squares += x[i] * x[i];
+  const RowNorm<float> norm{0, inverse_rms_of(team_sum(squares, team), job.shape.cols, float(job.shape.eps))};
+  for (int i = 0; i < N; ++i) x[i] = norm.normed(x[i]) * gain[i];
+  if (own.is_in(row)) store_aligned(own.in(job.y, row), x);
+}
+
+// mean(g u) = r mean(g x), so both of a row's sums can be taken at once.
+struct RowSums {
+  float squares = 0, along = 0;
+  __device__ RowSums operator+(RowSums other) const { return {squares + other.squares, along + other.along}; }
+};
+
+template <typename T, int N = pack_size<T>>
+__global__ void __launch_bounds__(largest_block)
+    backward_in_registers(NormBackwardJob job, int team, float* block_sums) {
+  const OwnPack<T> own(job.shape, team);
+  const int cols = static_cast<int>(job.shape.cols), teams = blockDim.x / team, step = gridDim.x * teams;
+  wait_for_previous_kernel();
+  int64_t row = team_number(team);
+  const auto gain = own.unpack(own.fetch(job.gain, 0));
+  auto next_x = own.fetch(job.x, row), next_dy = own.fetch(job.dy, row);
+  Pack<float, N> dgain{};
+  for (int64_t first = blockIdx.x * teams; first < job.shape.rows; first += step, row += step) {
+    const auto x = own.unpack(next_x), dy = own.unpack(next_dy);
+    const auto addend = own.fetch(job.addend, row);
+    next_x = own.fetch(job.x, row + step);  // these are on their way while the team adds up
+    next_dy = own.fetch(job.dy, row + step);
+    RowSums sums;
+    for (int i = 0; i < N; ++i) sums = sums + RowSums{x[i] * x[i], dy[i] * gain[i] * x[i]};
+    sums = team_sum(sums, team);
+    if (!own.is_in(row)) continue;
+    const RowNorm<float> norm{0, inverse_rms_of(sums.squares, cols, float(job.shape.eps))};
+    const float along = norm.normed(sums.along) / float(cols);
+    auto dx = own.unpack(addend);
+    for (int i = 0; i < N; ++i) {
+      dx[i] += norm.gradient(norm.normed(x[i]), dy[i] * gain[i], along, 0);
+      dgain[i] += dy[i] * norm.normed(x[i]);
+    }
+    store_aligned(own.in(job.dx, row), dx);
+  }
+  float* team_sums = shared_memory<float>();  // [teams, team * N]
+  store_aligned(team_sums + threadIdx.x * N, dgain);
+  __syncthreads();
+  for (int col = threadIdx.x; col < cols; col += blockDim.x) {
+    float sum = 0;
+    for (int t = 0; t < teams; ++t) sum += team_sums[t * team * N + col];
+    block_sums[blockIdx.x * cols + col] = sum;
+  }
+}
+
+// There are so few rows of sums that a warp for each column does in one kernel what day 5 would in two.
+__global__ void add_block_sums(const float* block_sums, int blocks, int cols, float* dgain) {
+  const auto col = static_cast<int>(team_number(32));
+  wait_for_previous_kernel();
+  float sum = 0;
+  for (int block = threadIdx.x % 32; col < cols && block < blocks; block += 32) sum += block_sums[block * cols + col];
+  sum = warp_sum(sum);
+  if (col < cols && threadIdx.x % 32 == 0) dgain[col] = sum;
+}
+
+// The threads that a row needs, or 0 if this version does not suit it.
+int team_in_registers(NormShape shape, std::initializer_list<Buffer> buffers) {
+  const int64_t row_bytes = shape.cols * size_of(buffers.begin()->type);
+  bool suits = !shape.centered && row_bytes % 16 == 0 && row_bytes / 16 <= largest_block;
+  for (const Buffer buffer : buffers) suits = suits && is_aligned(buffer.data, 16);
+  return suits ? team_for(row_bytes / 16, largest_block) : 0;
+}
+
+bool launch_forward_in_registers(const NormForwardJob& job) {
+  const int team = team_in_registers(job.shape, {job.x, job.gain, job.y}), threads = max(team, block_size);
+  return team > 0 && with_common_type(job.x.type, [&]<typename T>(T) {
+           launch(forward_in_registers<T>, dim3(divide_up(job.shape.rows * team, threads)),
+                  Block(threads).overlapping(Overlap::start), job, team);
+         });
+}
+
+bool launch_backward_in_registers(const NormBackwardJob& job) {
+  const int team = team_in_registers(job.shape, {job.x, job.dy, job.gain, job.addend, job.dx});
+  const auto cols = static_cast<int>(job.shape.cols);
+  const auto blocks =
+      static_cast<int>(min(divide_up(job.shape.rows * team, largest_block), int64_t{card().multiprocessors}));
+  return team > 0 && with_common_type(job.x.type, [&]<typename T>(T) {
+           float* block_sums = workspace<float>(blocks * cols);
+           const Block block(largest_block, largest_block * pack_size<T> * sizeof(float));
+           launch(backward_in_registers<T>, dim3(blocks), block.overlapping(), job, team, block_sums);
+           launch(add_block_sums, blocks_for(32 * cols), Block(block_size).overlapping(Overlap::start), block_sums,
+                  blocks, cols, job.dgain.as<float>());
+         });
+}
+
+const Day day(
+    8, "RMSNorm and LayerNorm",
+    {{"thread", "a thread for each row", {launch_forward_by_thread, launch_backward_by_thread}},
+     {"team", "a team for each row, wide loads, one pass over memory", {launch_forward, launch_backward}},
+     {"registers", "a pack for each thread, read once", {launch_forward_in_registers, launch_backward_in_registers}}});
 
 // Exercises.
 // 1. Drop the `along` term from a copy of version 1. The gradient still looks plausible; does ./lesson 8 agree?
