@@ -1,0 +1,385 @@
+// Day 18: Hopper: wgmma, with a gate in the epilogue. It needs sm_90. Read hopper_ptx.cuh beside it.
+//
+// Formula. z = x expand^T and h = f(gate) * up. Going back, dh = dy down, dgate = dh up f'(gate) and dup = dh f(gate).
+// Today forward keeps, in place of z, the two *slopes* up f'(gate) and f(gate). Backward only multiplies them by dh.
+//
+// Cost. In a large block cuBLASLt does the products, and day 4's kernels then read what it has just written, while the
+// tensor cores stand idle. A gate in the product's epilogue saves reading z, and both writing and reading dh. But that
+// pays only if our product is as fast as the library's, and on this card day 14's instructions cannot be. It takes two
+// new ones, and a thread only *starts* either:
+//
+// - The *tensor memory accelerator* copies a box of a matrix to shared memory. It works out the addresses, and fills in
+//   zeros past the edges.
+// - With *wgmma*, four warps multiply 64 x 16 by 16 x 192, straight from shared memory.
+//
+// So the warps of a block take different roles, and hand their work on through shared memory:
+//
+//   memory --> 1 producer --> 4 stages --> 8 consumers --> a tile of sums --> 7 finishers --> memory
+//              starts copies               start products                     apply the gate
+//
+// Each buffer has two barriers. Its writers wait at `empty` and arrive at `full`, and its readers do the reverse.
+//
+// ---- Version 1, "roles": a block for each tile. Copies overlap products, but the finishers work alone at the end.
+//
+// ---- Version 2, "persistent": a block for each multiprocessor, which goes through many tiles. The kernel is the same,
+// but now the finishers work on one tile while the consumers multiply the next.
+//
+// ---- Version 3, "paired": two blocks, one tile above the other, need the same weights. As a *cluster*, each fetches
+// half of them for both, which takes 30% off the reads from the L2 cache.
+#include "device/hopper_jobs.hpp"
+#include "gpu.cuh"
+
+#ifdef WITH_SM_90A
+#include "block_parts.cuh"
+#include "hopper_ptx.cuh"
+#endif
+
+namespace dl::gpu {
+namespace {
+
+using Forward = HiddenProductJob;
+using Backward = HiddenProductBackwardJob;
+
+#ifdef WITH_SM_90A
+
+constexpr int tile_rows = 128, tile_cols = 192, sums_stride = tile_stride(tile_cols), stage_count = 4, stage_depth = 64;
+constexpr int consumers = 8 * 32, finishers = 7 * 32, block_threads = consumers + finishers + 32;
+
+// 64 steps along k, of a tile's rows and of its columns.
+struct Stage {
+  static constexpr int a_boxes = tile_rows / Box::rows, b_boxes = tile_cols / Box::rows;
+  Box a[a_boxes], b[b_boxes];
+};
+
+template <typename T>
+struct Buffers {
+  Stage stages[stage_count];
+  T sums[tile_rows * sums_stride];
+  Barrier stage_full[stage_count], stage_empty[stage_count], sums_full, sums_empty;
+};
+
+// The stages are used in a ring.
+struct Turn {
+  int stage = 0, round = 0;
+  __device__ void advance() {
+    if (++stage < stage_count) return;
+    stage = 0;
+    ++round;
+  }
+};
+
+// ---- The tiles
+
+// A gated forward tile has 96 columns of the gate, and then the same 96 of up.
+HOST_DEVICE int tile_units(const Forward& job) { return job.layer.gated ? tile_cols / 2 : tile_cols; }
+HOST_DEVICE int tile_units(const Backward&) { return tile_cols; }
+
+struct Corner {
+  int row, unit;
+};
+
+// Clusters go through a band of rows column by column. So those that run at one time cover a square of the result, and
+// find most of their operands in the L2 cache.
+template <int cluster>
+struct Walk {
+  static constexpr int band = 16 / cluster;
+  int down, across, units, steps;
+
+  template <typename Job>
+  explicit Walk(const Job& job)
+      : down(divide_up(job.rows, cluster * tile_rows)),
+        across(divide_up(job.layer.units, tile_units(job))),
+        units(tile_units(job)),
+        steps(divide_up(job.width, stage_depth)) {}
+
+  // Calls body(corner, round) for each tile of this block.
+  template <typename Body>
+  __device__ __forceinline__ void each_tile(Body body) const {
+    for (int i = blockIdx.x / cluster, round = 0; i < down * across; i += gridDim.x / cluster, ++round) {
+      const int top = i / (band * across) * band, height = min(band, down - top), within = i - top * across;
+      const int row = (top + within % height) * cluster + blockIdx.x % cluster;
+      body(Corner{row * tile_rows, within / height * units}, round);
+    }
+  }
+};
+
+// ---- The producer
+
+struct Maps {
+  CUtensorMap a, b;
+};
+
+Maps maps_of(const Forward& job) {
+  return {map_of(job.x, job.rows, job.width),
+          map_of(job.expand, (job.layer.gated ? 2 : 1) * job.layer.units, job.width)};
+}
+Maps maps_of(const Backward& job) {
+  return {map_of(job.dy, job.rows, job.width), map_of(job.down, job.width, job.layer.units)};
+}
+
+// The row and column in the weight at which a stage's box b[i] starts.
+__device__ int2 weight_box(const Forward& job, int unit, int k, int i) {
+  constexpr int half = Stage::b_boxes / 2;
+  const bool is_up = job.layer.gated && i >= half;
+  return {unit + (is_up ? job.layer.units + (i - half) * Box::rows : i * Box::rows), k};
+}
+__device__ int2 weight_box(const Backward&, int unit, int k, int i) {
+  return {k + i % 2 * Box::rows, unit + i / 2 * Box::cols};
+}
+
+template <typename T, typename Job, int cluster>
+__device__ void produce(const Job& job, const Maps& maps, const Walk<cluster>& walk, Buffers<T>& buffers) {
+  Turn turn;
+  walk.each_tile([&](Corner corner, int) {
+    for (int k = 0; k < job.width; k += stage_depth, turn.advance()) {
+      Stage& stage = buffers.stages[turn.stage];
+      Barrier& full = buffers.stage_full[turn.stage];
+      buffers.stage_empty[turn.stage].wait_for_round(turn.round - 1);
+      full.arrive_and_announce(sizeof(Stage));
+      for (int i = 0; i < Stage::a_boxes; ++i) copy_box<1>(stage.a[i], maps.a, corner.row + i * Box::rows, k, full);
+      for (int own = 0; own < Stage::b_boxes; own += cluster) {
+        const int i = own + blockIdx.x % cluster;
+        const auto [row, col] = weight_box(job, corner.unit, k, i);
+        copy_box<cluster>(stage.b[i], maps.b, row, col, full);
+      }
+    }
+  });
+  // A block must not end while its neighbour has yet to arrive at its barriers.
+  for (int i = 0; i < stage_count; ++i, turn.advance()) buffers.stage_empty[turn.stage].wait_for_round(turn.round - 1);
+}
+
+// ---- The consumers: two warpgroups, with 64 rows each
+
+template <typename T, bool k_runs_down_b>
+__device__ __forceinline__ void multiply_stage(WarpgroupSums& sums, const Box* a, const Box* b, bool adds) {
+  constexpr int along = 16 * 2 / 16, downward = along * Box::cols;  // 16 steps of k, in units of 16 bytes
+  begin_products();
+#pragma unroll
+  for (int i = 0; i < stage_depth / 16; ++i) {
+    start_product<T, k_runs_down_b>(sums, describe_operand(a) + i * along,
+                                    describe_operand(b) + i * (k_runs_down_b ? downward : along), adds || i > 0);
+  }
+  wait_for_products(sums);  // meanwhile, the other warpgroup keeps the tensor cores busy
+}
+
+template <typename T>
+__device__ __forceinline__ void hand_over(const WarpgroupSums& sums, T* tile) {
+#pragma unroll
+  for (int square = 0; square < tile_cols / 16; ++square) {
+    Fragment f;
+    for (int i = 0; i < 4; ++i) f.words[i] = pack_pair<T>(sums[8 * square + 2 * i], sums[8 * square + 2 * i + 1]);
+    store_fragment(tile + threadIdx.x / 32 * 16 * sums_stride + 16 * square, sums_stride, f);
+  }
+}
+
+template <typename T, bool k_runs_down_b, int cluster>
+__device__ __forceinline__ void consume(const Walk<cluster>& walk, Buffers<T>& buffers) {
+  const int lane = threadIdx.x % 32, warpgroup = __shfl_sync(0xffffffff, threadIdx.x / 128, 0);
+  Turn turn;
+  WarpgroupSums sums = {};
+  walk.each_tile([&](Corner, int round) {
+    for (int step = 0; step < walk.steps; ++step, turn.advance()) {
+      const Stage& stage = buffers.stages[turn.stage];
+      buffers.stage_full[turn.stage].wait_for_round(turn.round);
+      multiply_stage<T, k_runs_down_b>(sums, &stage.a[2 * warpgroup], stage.b, step > 0);
+      // Each producer of the cluster writes to this stage, so each must hear that it is free.
+      if (lane < cluster) buffers.stage_empty[turn.stage].arrive_in(lane);
+    }
+    buffers.sums_empty.wait_for_round(round - 1);
+    hand_over(sums, buffers.sums);
+    buffers.sums_full.arrive();
+  });
+}
+
+// ---- The finishers: each takes 8 units, in every few rows of the tile
+
+// 8 numbers of 16 bits, as they are stored.
+using Eight = uint4;
+
+// A finisher's place in a tile, and in the matrices. It starts at one row and moves down.
+struct Share {
+  int rows_left, row_step, units, slope_cols;
+  int in_sums;
+  int64_t in_h, in_slopes;
+
+  template <typename Job>
+  __device__ Share(const Job& job, Corner corner)
+      : units(job.layer.units), slope_cols(job.layer.gated ? 2 * units : units) {
+    const int finisher = threadIdx.x - consumers, per_row = tile_units(job) / 8;
+    const int row = finisher / per_row, col = finisher % per_row * 8;
+    row_step = finishers / per_row;
+    const bool takes_part = row < row_step && corner.unit + col < units;
+    rows_left = takes_part ? min(tile_rows, job.rows - corner.row) - row : 0;
+    in_sums = row * sums_stride + col;
+    in_h = int64_t{corner.row + row} * units + corner.unit + col;
+    in_slopes = int64_t{corner.row + row} * slope_cols + corner.unit + col;
+  }
+  __device__ bool is_done() const { return rows_left <= 0; }
+  __device__ void move_down() {
+    rows_left -= row_step;
+    in_sums += row_step * sums_stride;
+    in_h += int64_t{row_step} * units;
+    in_slopes += int64_t{row_step} * slope_cols;
+  }
+};
+
+// The slopes are not needed again for long, so they are marked as the first to leave the cache.
+template <typename T>
+__device__ void store_slopes(T* to, const Pack<float, 8>& slopes) {
+  Eight stored;
+  store_aligned(reinterpret_cast<T*>(&stored), slopes);
+  __stcs(reinterpret_cast<Eight*>(to), stored);
+}
+
+// A plain layer is a gated one whose `up` is 1. A dropped unit has no slopes.
+template <typename T, typename F>
+__device__ __forceinline__ void apply_gate(const Forward& job, F f, uint64_t key, const Share& share, const T* sums) {
+  Pack<float, 8> gate = load_aligned<8>(sums), up{{1, 1, 1, 1, 1, 1, 1, 1}}, h, by_gate, by_up;
+  if (job.layer.gated) up = load_aligned<8>(sums + tile_cols / 2);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const GateGradients<float> slopes = gate_gradients(f, gate[i], up[i], 1.0F);
+    h[i] = gate_value(f, gate[i], up[i]);
+    by_gate[i] = slopes.gate;
+    by_up[i] = slopes.up;
+  }
+  if (job.layer.dropout.key != nullptr) {
+    Pack<float, 8> factors;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) factors[i] = job.layer.dropout.factor<float>(key, share.in_h + i);
+    h *= factors;
+    by_gate *= factors;
+    by_up *= factors;
+  }
+  store_aligned(job.h.as<T>() + share.in_h, h);
+  store_slopes(job.slopes.as<T>() + share.in_slopes, by_gate);
+  if (job.layer.gated) store_slopes(job.slopes.as<T>() + share.in_slopes + share.units, by_up);
+}
+
+template <typename T>
+__device__ __forceinline__ void finish(const Forward& job, Share share, Buffers<T>& buffers, int round) {
+  const uint64_t key = dropout_key(job.layer);
+  buffers.sums_full.wait_for_round(round);
+  with_activation<T>(job.layer.activation, [&](auto f) {
+    for (; !share.is_done(); share.move_down()) apply_gate(job, f, key, share, buffers.sums + share.in_sums);
+  });
+}
+
+// So few threads can keep memory busy only if each asks for the slopes of many rows before it uses any.
+template <typename T>
+__device__ __forceinline__ void finish(const Backward& job, Share share, Buffers<T>& buffers, int round) {
+  constexpr int batch = 8;  // about half of a finisher's rows
+  const int halves = job.layer.gated ? 2 : 1;
+  do {
+    Eight slopes[batch][2];
+    Share ahead = share;
+#pragma unroll
+    for (int i = 0; i < batch; ++i, ahead.move_down()) {
+      for (int half = 0; half < 2; ++half) {
+        const T* from = job.slopes.as<T>() + ahead.in_slopes + half * share.units;
+        slopes[i][half] = half < halves && !ahead.is_done() ? *reinterpret_cast<const Eight*>(from) : Eight{};
+      }
+    }
+    buffers.sums_full.wait_for_round(round);
+#pragma unroll
+    for (int i = 0; i < batch; ++i, share.move_down()) {
+      if (share.is_done()) break;
+      const Eight dh = *reinterpret_cast<const Eight*>(buffers.sums + share.in_sums);
+      for (int half = 0; half < 2; ++half) {
+        multiply_in_place(reinterpret_cast<T*>(&slopes[i][half]), reinterpret_cast<const T*>(&dh));
+        T* to = job.slopes.as<T>() + share.in_slopes + half * share.units;
+        if (half < halves) *reinterpret_cast<Eight*>(to) = slopes[i][half];
+      }
+    }
+  } while (!share.is_done());
+}
+
+// ---- The kernel
+
+template <typename T, typename Job, int cluster>
+__global__ void __launch_bounds__(block_threads, 1) __cluster_dims__(cluster)
+    hidden_product(const __grid_constant__ Job job, const __grid_constant__ Maps maps, const Walk<cluster> walk) {
+  char* bytes = shared_memory<char>();
+  auto& buffers = *reinterpret_cast<Buffers<T>*>(bytes + -shared_address(bytes) % alignof(Box));
+  if (threadIdx.x == 0) {
+    for (Barrier& full : buffers.stage_full) full.set_up(1);
+    for (Barrier& empty : buffers.stage_empty) empty.set_up(cluster * consumers / 32);
+    buffers.sums_full.set_up(consumers);
+    buffers.sums_empty.set_up(finishers);
+  }
+  sync_cluster();
+  wait_for_previous_kernel();
+
+  if (threadIdx.x < consumers) {
+    consume<T, std::is_same_v<Job, Backward>>(walk, buffers);
+  } else if (threadIdx.x < consumers + finishers) {
+    walk.each_tile([&](Corner corner, int round) {
+      finish(job, Share(job, corner), buffers, round);
+      buffers.sums_empty.arrive();
+    });
+  } else if (threadIdx.x == consumers + finishers) {
+    produce(job, maps, walk, buffers);
+  }
+}
+
+// The library fits its tiles to the shape, while ours may leave multiprocessors idle in the last round. The rule weighs
+// that against the passes over memory that are saved, both ways together, in picoseconds as measured on an H200.
+bool pays(const Forward& job) {
+  const int halves = job.layer.gated ? 2 : 1, at_once = card().multiprocessors;
+  const auto rounds = [&](int64_t cols) {
+    return divide_up(round_up(job.rows, 2 * tile_rows) / tile_rows * divide_up(cols, tile_cols), at_once);
+  };
+  const double elements = double(job.rows) * job.layer.units;
+  const double needed = (halves + 1) * elements / (tile_rows * tile_cols) / at_once;
+  const double idle = double(rounds(halves * job.layer.units) + rounds(job.layer.units)) - needed;
+  return idle * 7000 * job.width < (job.layer.gated ? 3.3 : 2.0) * elements;
+}
+
+// The accelerator wants every row to start on 16 bytes.
+bool takes(const Forward& job) {
+  const bool aligned =
+      job.width % 8 == 0 && job.layer.units % 8 == 0 && is_aligned(job.x.data, 16) && is_aligned(job.expand.data, 16);
+  return card().capability == 90 && aligned && (is_chosen(18) || pays(job));
+}
+bool takes(const Backward&) { return true; }  // it follows a forward job that was taken
+
+template <typename Job, bool persistent, int cluster>
+bool launcher(const Job& job) {
+  if (!takes(job)) return false;
+  const Walk<cluster> walk(job);
+  const int tiles = walk.down * walk.across;
+  const int clusters = persistent ? min(tiles, card().multiprocessors / cluster) : tiles;
+  return with_tensor_type(job.slopes.type, [&]<typename T>(T) {
+    const Block block(block_threads, sizeof(Buffers<T>) + alignof(Box));
+    launch(hidden_product<T, Job, cluster>, dim3(clusters * cluster), block.overlapping(Overlap::start), job,
+           maps_of(job), walk);
+  });
+}
+
+#else  // Other cards, and the simulated device, leave these jobs to days 10 and 4.
+
+template <typename Job, bool persistent, int cluster>
+bool launcher(const Job&) {
+  return false;
+}
+
+#endif
+
+template <bool persistent, int cluster>
+std::vector<Launcher> launchers() {
+  return {launcher<Forward, persistent, cluster>, launcher<Backward, persistent, cluster>};
+}
+
+const Day day(18, "Hopper: wgmma with a gate in the epilogue",
+              {{"roles", "warps that copy, warps that multiply, and warps that apply the gate", launchers<false, 1>()},
+               {"persistent", "a tile's gate overlaps the next tile's product", launchers<true, 1>()},
+               {"paired", "two blocks share each copy of the weights", launchers<true, 2>()}},
+              90);
+
+// Exercises.
+// 1. Set stage_count to 2, and then `batch` to 1. Who waits for whom in each case? Why is there no room for 5 stages?
+// 2. 4096 rows and 2816 gated units make 960 tiles. How many of 132 multiprocessors work in the last round? Find a tile
+//    width that wastes less.
+
+}  // namespace
+}  // namespace dl::gpu

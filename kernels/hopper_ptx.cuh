@@ -1,0 +1,153 @@
+// Part of day 18: the instructions that Hopper added, in PTX. They compile only for sm_90a.
+#pragma once
+
+#include <cudaTypedefs.h>
+
+#include "ptx.cuh"
+
+namespace dl::gpu {
+
+// ---- Clusters: blocks that run at the same time, and can reach each other's shared memory.
+
+__device__ inline void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+
+// ---- A barrier in shared memory, at which arriving and waiting are separate acts.
+//
+// A round ends when the set number of threads have arrived, and all bytes that were announced have been copied.
+class Barrier {
+ public:
+  __device__ void set_up(int arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+  __device__ void arrive() { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory"); }
+  __device__ void arrive_and_announce(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+  }
+
+  // At this barrier's twin in one of the cluster's blocks.
+  __device__ void arrive_in(int block) {
+    uint32_t twin = 0;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(twin) : "r"(address()), "r"(block));
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(twin) : "memory");
+  }
+
+  // The barrier knows only whether its round is odd or even. So round -1 is over from the start.
+  __device__ void wait_for_round(int round) {
+    for (int over = 0; over == 0;) {
+      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+                   : "=r"(over)
+                   : "r"(address()), "r"(round & 1)
+                   : "memory");
+    }
+  }
+
+  __device__ uint32_t address() const { return shared_address(&state_); }
+
+ private:
+  uint64_t state_;
+};
+
+// ---- The tensor memory accelerator
+
+// 32 x 64 numbers of 16 bits. Its rows are 128 bytes long, so a column would lie in one bank. Day 14 padded the rows;
+// here they are *swizzled*: the 16 bytes number i of row r are kept in place i ^ (r % 8).
+struct alignas(1024) Box {
+  static constexpr int rows = 32, cols = 64;
+  uint16_t numbers[rows * cols];
+};
+
+// Describes a dense matrix to the accelerator. The driver's function is looked up, so the program need not link to it.
+inline CUtensorMap map_of(Buffer matrix, uint64_t rows, uint64_t cols) {
+  static void* encode = nullptr;
+  if (encode == nullptr) {
+#if CUDART_VERSION >= 12050
+    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encode, 12000, cudaEnableDefault), "starting");
+#else
+    check(cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &encode, cudaEnableDefault), "starting");
+#endif
+    if (encode == nullptr) fail("the driver lacks cuTensorMapEncodeTiled");
+  }
+  const cuuint64_t sizes[] = {cols, rows}, row_bytes = 2 * cols;
+  const cuuint32_t box[] = {Box::cols, Box::rows}, steps[] = {1, 1};
+  CUtensorMap map;
+  const CUresult status = reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(encode)(
+      &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix.data, sizes, &row_bytes, box, steps,
+      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS) fail("CUDA cannot map a matrix of ", rows, " x ", cols, ": error ", int(status));
+  return map;
+}
+
+// Starts copying the box with this corner, with zeros for what lies outside the matrix. `landed` counts the bytes.
+// With more `blocks` than one, the box goes to the same place in each block of the cluster, and each counts it.
+template <int blocks>
+__device__ void copy_box(Box& to, const CUtensorMap& map, int row, int col, Barrier& landed) {
+  if constexpr (blocks == 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
+            shared_address(&to)),
+        "l"(&map), "r"(col), "r"(row), "r"(landed.address())
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+        "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(&to)),
+        "l"(&map), "r"(col), "r"(row), "r"(landed.address()), "h"(uint16_t{(1 << blocks) - 1})
+        : "memory");
+  }
+}
+
+// ---- Warpgroups: four warps, from a multiple of four on. All their threads must make these calls together.
+
+// How wgmma is told of an operand whose boxes lie one under the other. In units of 16 bytes: where it starts; if k runs
+// down, the step to the next 64 columns, which is two boxes; and the step to the next 8 rows. The top bits name the
+// swizzle.
+__device__ inline uint64_t describe_operand(const Box* boxes) {
+  constexpr uint64_t layout = 2 * sizeof(Box) / 16 << 16 | uint64_t{8 * 128 / 16} << 32 | uint64_t{1} << 62;
+  return layout | shared_address(boxes) % (1 << 18) / 16;
+}
+
+// A thread's share of 64 x 192 sums. Each warp has 16 rows, and each run of 8 sums lies as a Fragment does.
+using WarpgroupSums = float[96];
+
+// An asm statement must name each register, and only a macro can shorten that.
+// clang-format off
+#define SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
+#define SUMS_32(i) SUMS_4(i), SUMS_4((i) + 4), SUMS_4((i) + 8), SUMS_4((i) + 12), \
+                   SUMS_4((i) + 16), SUMS_4((i) + 20), SUMS_4((i) + 24), SUMS_4((i) + 28)
+#define WGMMA(types) asm volatile( \
+      "{ .reg .pred p; setp.ne.b32 p, %98, 0; wgmma.mma_async.sync.aligned.m64n192k16.f32." types " " \
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, " \
+      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, " \
+      "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
+      "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95}, " \
+      "%96, %97, p, 1, 1, 0, %99; }" \
+      : SUMS_32(0), SUMS_32(32), SUMS_32(64) : "l"(a), "l"(b), "r"(int{adds}), "n"(int{k_runs_down_b}))
+// clang-format on
+
+// Starts sums = a[64, 16] b[16, 192], or += if it `adds`. k runs along the rows of a's box, and either way in b's.
+template <typename T, bool k_runs_down_b>
+__device__ __forceinline__ void start_product(WarpgroupSums& sums, uint64_t a, uint64_t b, bool adds) {
+  if constexpr (std::is_same_v<T, Half>) {
+    WGMMA("f16.f16");
+  } else {
+    WGMMA("bf16.bf16");
+  }
+}
+
+#undef WGMMA
+#undef SUMS_32
+#undef SUMS_4
+
+__device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+__device__ __forceinline__ void wait_for_products(WarpgroupSums& sums) {
+  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+#pragma unroll
+  for (float& sum : sums) asm volatile("" : "+f"(sum));  // or the compiler might read a sum ahead of the wait
+}
+
+}  // namespace dl::gpu

@@ -1,0 +1,61 @@
+// Day 18, and the padding that prepares a block for it.
+#include "check/trial.hpp"
+#include "support.hpp"
+
+using namespace dl;
+using namespace dl::check;
+
+namespace {
+
+int jobs_of_day_18(const Profile& profile) {
+  return static_cast<int>(
+      std::count_if(profile.entries.begin(), profile.entries.end(), [](const auto& job) { return job.day == 18; }));
+}
+
+int jobs_of_day_18(Device device, Size size) {
+  const Profile profile;
+  run(find_op("gated block silu"), {size, DType::bf16, device});
+  return jobs_of_day_18(profile);
+}
+
+}  // namespace
+
+TEST_ON_GPUS("padding a block changes nothing") {
+  choose_kernels("18=paired");
+  for (const char* name : {"gated block sigmoid", "plain block softplus", "gated block silu with dropout"}) {
+    for (const Size size : {Size{7, 13, 5}, Size{3, 16, 9}, Size{5, 9, 16}}) {
+      CHECK(check::check(find_op(name), {size, DType::f16, device}) == "");
+    }
+  }
+}
+
+TEST_ON(cuda, "Hopper's blocks are right over many ragged tiles") {
+  if (driver(device).card.capability != 90) return test::skip();
+  driver(device).card.multiprocessors = 4;  // so that each block has several tiles
+  for (const char* choice : {"18=roles", "18=persistent", "18=paired"}) {
+    choose_kernels(choice);
+    for (const Trial& trial : {Trial{{2200, 24, 200}, DType::bf16, device}, Trial{{257, 321, 259}, DType::f16, device},
+                               Trial{{1, 8, 8}, DType::bf16, device}}) {
+      for (const char* name : {"gated block gelu_tanh", "plain block relu"}) {
+        const Profile profile;
+        CHECK(check::check(find_op(name), trial) == "");
+        CHECK(jobs_of_day_18(profile) == 2);
+      }
+    }
+    CHECK(check::check(find_op("gated block silu with dropout"), {{300, 72, 200}, DType::bf16, device}) == "");
+  }
+}
+
+TEST_ON(cuda, "large blocks go to day 18 on Hopper alone, and give the same bytes each time") {
+  if (driver(device).card.capability != 90) return test::skip();
+  const Size large{4096, 512, 1536};
+  CHECK(jobs_of_day_18(device, large) == 2);
+  CHECK(jobs_of_day_18(device, {32, 64, 16}) == 0);
+
+  const Op& op = find_op("gated block silu");
+  const Tensors first = run(op, {large, DType::bf16, device}), second = run(op, {large, DType::bf16, device});
+  for (size_t i = 0; i < first.size(); ++i) CHECK((first[i].values() == second[i].values()));
+
+  driver(device).card.capability = 89;
+  CHECK(jobs_of_day_18(device, large) == 0);
+}
