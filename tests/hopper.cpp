@@ -1,4 +1,4 @@
-// Day 18, and the padding that prepares a block for it.
+// What large blocks run on: day 18, the padding that prepares a block for it, and the norms beside it.
 #include "check/trial.hpp"
 #include "support.hpp"
 
@@ -58,4 +58,13 @@ TEST_ON(cuda, "large blocks go to day 18 on Hopper alone, and give the same byte
 
   driver(device).card.capability = 89;
   CHECK(jobs_of_day_18(device, large) == 0);
+}
+
+TEST_ON_GPUS("norms in registers are right on short rows, long rows and many rows") {
+  driver(device).card.multiprocessors = 2;
+  for (const Size size : {Size{5, 8}, Size{70, 520}, Size{3, 4096}, Size{3, 8192}, Size{37, 1023}, Size{9, 13}}) {
+    for (const DType type : {DType::f32, DType::bf16}) {
+      CHECK(check::check(find_op("rms_norm"), {size, type, device}) == "");
+    }
+  }
 }
