@@ -22,7 +22,7 @@ struct HiddenUnits {
   template <typename Index>
   __device__ __forceinline__ Values forward(const HiddenLayer& layer, uint64_t key, Index index) const {
     Values h;
-    with_activation<Half>(layer.activation, [&](auto f) {
+    with_activation<Half, true>(layer.activation, [&](auto f) {
 #pragma unroll
       for (int i = 0; i < N; ++i) h[i] = gate_value(f, gate[i], up[i]);
     });
@@ -36,7 +36,7 @@ struct HiddenUnits {
     uint32_t kept = 0;
     if (layer.dropout.key != nullptr) drop(dh, layer, kept = kept_units(layer, key, index));
     Values h;
-    with_activation<Half>(layer.activation, [&](auto f) {
+    with_activation<Half, true>(layer.activation, [&](auto f) {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         const GateGradients<float> d = gate_gradients(f, gate[i], up[i], dh[i]);

@@ -15,7 +15,7 @@ namespace dl::gpu {
 namespace {
 
 template <typename T, typename Size>
-__global__ void __launch_bounds__(block_size, 3)
+__global__ void __launch_bounds__(block_size, 2)
     hidden_backward(const __grid_constant__ TiledHiddenBackwardJob job, const __grid_constant__ Tiling tiling) {
   const bool gated = job.layer.gated;
   const TiledProduct<T, Size, K::down> product(tiling, job.dy, job.down);
@@ -82,7 +82,7 @@ __device__ __forceinline__ void write_gain_parts(const TiledProduct<T, Size, K::
 }
 
 template <typename T, typename Size>
-__global__ void __launch_bounds__(block_size, 3)
+__global__ void __launch_bounds__(block_size, 2)
     linear_backward(const __grid_constant__ TiledLinearBackwardJob job, const __grid_constant__ Tiling tiling) {
   const TiledProduct<T, Size, K::down> product(tiling, job.dz, job.weight.half[0],
                                                job.weight.half[1] ? &job.weight.half[1] : nullptr);
@@ -90,6 +90,11 @@ __global__ void __launch_bounds__(block_size, 3)
   product.load_weights();
   if (has_norm) load_tile(product.gain(Size::cols), job.norm.gain, 0, product.left);
   wait_for_previous_kernel();
+  if (has_norm && !job.dots && threadIdx.x < Size::rows) {  // so that note_rows() need not wait for memory again
+    const int row = min(product.top + static_cast<int>(threadIdx.x), job.x.rows - 1);
+    prefetch(job.z.row<float>(row));
+    prefetch(job.norm.inverse_rms + row);
+  }
   if (has_norm) product.load_side(0, job.x);
   if (job.residual) product.load_side(1, job.residual);
   product.load_inputs();

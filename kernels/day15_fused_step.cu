@@ -48,11 +48,11 @@ __device__ __forceinline__ void multiply_normed(const TiledProduct<T, Size, K::a
 }
 
 template <typename T, typename Size>
-__global__ void __launch_bounds__(block_size, 3)
+__global__ void __launch_bounds__(block_size, 2)
     linear(const __grid_constant__ TiledLinearJob job, const __grid_constant__ Tiling tiling) {
   const TiledProduct<T, Size, K::across> product(tiling, job.x, job.weight);
   product.load_weights();
-  if (job.norm.gain) load_tile<WholeBlock, block_size>(product.gain(tiling.k), job.norm.gain, 0, 0);
+  if (job.norm.gain) load_tile<WholeBlock, block_size, true>(product.gain(tiling.k), job.norm.gain, 0, 0);
   if (job.bias) load_tile(product.bias(), job.bias, 0, product.left);
   wait_for_previous_kernel();
   if (job.residual) product.load_side(0, job.residual);
@@ -60,28 +60,33 @@ __global__ void __launch_bounds__(block_size, 3)
   multiply_normed(product, job.norm, job.x.rows, tiling.k);
 
   const auto finish = [&](auto out) {
-    product.each_result([&](int row, int col) {
+    return [&, out](int row, int col) {
       if (!out.has(row, col)) return;
       auto y = product.result(row, col);
       if (job.norm.gain) y *= product.row_notes()[row][0];
       if (job.bias) y += product.run_at(product.bias().at(0, col));
       if (job.residual) y += product.run_at(product.side(0).at(row, col));
       out.store(row, col, y);
-    });
+    };
   };
-  if (job.y.type == DType::f32) return finish(Region<float>(job.y, product.top, product.left));
-  finish(Region<T>(job.y, product.top, product.left));
+  if (job.y.type != DType::f32) return product.each_result(finish(Region<T>(job.y, product.top, product.left)));
+  // These are logits, which are often few.
+  const Region<float> out(job.y, product.top, product.left);
+#pragma unroll 1
+  for (int first = 0; first < min(out.cols, Size::cols); first += 16) {
+    product.template each_result<16>([&](int row, int col) { finish(out)(row, first + col); });
+  }
 }
 
 template <typename T, typename Size>
-__global__ void __launch_bounds__(block_size, 3)
+__global__ void __launch_bounds__(block_size, 2)
     hidden(const __grid_constant__ TiledHiddenJob job, const __grid_constant__ Tiling tiling) {
   const bool gated = job.layer.gated;
   const TiledProduct<T, Size, K::across> product(tiling, job.x, job.weight.half[0],
                                                  gated ? &job.weight.half[1] : nullptr);
   const int top = product.top, left = product.left;
   product.load_weights();
-  load_tile<WholeBlock, block_size>(product.gain(tiling.k), job.norm.gain, 0, 0);
+  load_tile<WholeBlock, block_size, true>(product.gain(tiling.k), job.norm.gain, 0, 0);
   wait_for_previous_kernel();
   product.load_inputs();
   const uint64_t key = dropout_key(job.layer);

@@ -57,7 +57,7 @@ __device__ void multiply_tile(const Entry& entry, int tile, int split, int chunk
     load_tile(dz(c).col_range(0, rows), entry.dz, first + c * chunk, top);
   };
 
-  // A sum of rows is a product with ones. The two columns of warps take 16 of its rows each.
+  // The two columns of warps take 16 of the bias's elements each.
   const bool has_bias = entry.bias != nullptr && left == 0;
   const int bias_top = warp_top + warp_left / 2;
   Sums<32, 32> sums;
@@ -70,12 +70,7 @@ __device__ void multiply_tile(const Entry& entry, int tile, int split, int chunk
   use_chunks(chunks, load, [&](int c) {
     if (warp_top >= rows) return;
     sums.add_product<K::down, K::down>(dz(c).col_range(warp_top, 32), x(c).col_range(warp_left, 32), steps(c));
-    if (!has_bias) return;
-    const Squares<K::down, false, T> squares(dz(c));
-    const uint32_t ones = pack_pair<T>(1, 1);
-#pragma unroll 4
-    for (int step = 0; step < steps(c); ++step)
-      multiply_add<T>(bias.of[0][0], squares.at(bias_top, 16 * step), ones, ones);
+    if (has_bias) bias.add_row_sums(dz(c).col_range(bias_top, 16), steps(c));
   });
 
   if (dw.has(31, 31) && dw.grain >= 2) {  // most warps are far from any edge
@@ -149,7 +144,7 @@ std::vector<Entry> plan_entries(const WeightGradientsJob& job, int chunk) {
     const int splits = max(1, min(2 * card().multiprocessors / tiles, entry.dz.rows / 768));
     entry.split_rows = static_cast<int>(round_up(divide_up(entry.dz.rows, splits), chunk));
   }
-  for (int i = 0; i < job.sum_count; ++i) entries.push_back(sum_entry(job.sums[i].parts, job.sums[i].total, 256));
+  for (int i = 0; i < job.sum_count; ++i) entries.push_back(sum_entry(job.sums[i].parts, job.sums[i].total, 320));
   return entries;
 }
 

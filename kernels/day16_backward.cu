@@ -13,12 +13,10 @@
 // Step 2 reads every warp's rows, so there is a barrier on each side of it. Its sums stay in registers for as long as
 // the block lives; they are what limits a slice. At the end dexpand = dE * gain, and dgain is the column sums of dE *
 // expand. Each block writes its own set, and day 15's last kernel adds the sets in a fixed order.
-#include "whole_block.cuh"
+#include "whole_backward.cuh"
 
 namespace dl::gpu {
 namespace {
-
-constexpr int warps = 8, block_rows = 16 * warps;
 
 // In step 2 a warp has 16 units, and all of their columns or half.
 template <int W>
@@ -44,27 +42,13 @@ struct RowTiles {
   }
 };
 
-// g -= r^2 x mean(g x). Four neighbouring lanes share a row.
-template <typename T, int W>
-__device__ __forceinline__ void through_norm(Sums<16, W>& g, const HeldRows<W>& x, RowFactors inverse_rms, int width) {
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    float along = 0;
-#pragma unroll
-    for (int i = 0; i < W / 4; ++i) along += g.of[0][i / 2][2 * half + i % 2] * pair_of<T>(x, i / 2, half)[i % 2];
-    along = quick_divide(warp_sum(along, 4), static_cast<float>(width)) * inverse_rms[half] * inverse_rms[half];
-#pragma unroll
-    for (int i = 0; i < W / 4; ++i) g.of[0][i / 2][2 * half + i % 2] -= pair_of<T>(x, i / 2, half)[i % 2] * along;
-  }
-}
-
 // Step 1, but for the "+ dy". It leaves h and r dz in their tiles.
 template <typename T, int W>
 __device__ __forceinline__ Sums<16, W> through_slice(const WholeBlockBackwardJob& job, uint64_t key,
                                                      const SliceWeights<T, W>& weights, const RowTiles<T, W>& own,
                                                      int top, int first_unit, int units) {
   const RowsOf<W, T> x(own.x);
-  const RowFactors inverse_rms = measure_rows<T>(x.held, job.weights);
+  const RowFactors inverse_rms = measure_rows<T>(x.held, job.x.cols, job.weights.eps);
   const Squares<K::down, true, T> expand(weights.expand);
   Sums<16, W> g;
 #pragma unroll 1
@@ -114,46 +98,23 @@ struct WeightSums {
   }
 };
 
-template <int W>
-constexpr int column_lanes = W == 96 ? 128 : W;
-
-// Writes a slice of this block's set of gradients, and returns this thread's share of dgain. A thread keeps to one
-// column.
+// Writes a slice of this block's set of gradients, and returns this thread's share of dgain.
 template <typename T, int W>
 __device__ __forceinline__ float write_slice(const WholeBlockBackwardJob& job, const float* for_expand,
                                              const float* for_down, int first_unit, int slice) {
-  constexpr int lanes = column_lanes<W>, step = 32 * warps / lanes;
-  const int width = job.x.cols, hidden = job.layer.units, units = min(slice, hidden - first_unit),
-            col = threadIdx.x % lanes;
+  const int width = job.x.cols, hidden = job.layer.units, units = min(slice, hidden - first_unit);
   for (int row = threadIdx.x / 32; row < width; row += warps) {
     float* ddown = job.ddown_parts.row<float>(blockIdx.x) + row * hidden + first_unit;
     for (int unit = threadIdx.x % 32; unit < units; unit += 32) ddown[unit] = for_down[row * (slice + 4) + unit];
   }
-  if (col >= width) return 0;
-  const auto gain = float(job.weights.gain.row<T>(0)[col]);
   float dgain = 0;
   for (int half = 0; half < (job.layer.gated ? 2 : 1); ++half) {
-    const T* weight = job.weights.expand.half[half].row<T>(first_unit) + col;
-    float* dexpand = job.dexpand_parts.row<float>(blockIdx.x) + (half * hidden + first_unit) * width + col;
-#pragma unroll 16
-    for (int unit = threadIdx.x / lanes; unit < units; unit += step) {
-      const float sum = for_expand[(unit + (unit & -16) + 16 * half) * (W + 8) + col];
-      dexpand[unit * width] = sum * gain;
-      dgain += sum * float(read_only(weight + unit * width));
-    }
+    float* dexpand = job.dexpand_parts.row<float>(blockIdx.x) + (half * hidden + first_unit) * width;
+    const auto sums_of = [&](int unit) { return for_expand + (unit + (unit & -16) + 16 * half) * (W + 8); };
+    dgain += write_weight_gradient<W>(dexpand, job.weights.expand.half[half].row<T>(first_unit), units, width,
+                                      job.weights.gain, sums_of);
   }
   return dgain;
-}
-
-template <int W>
-__device__ void write_gain(const WholeBlockBackwardJob& job, float share) {
-  float* shares = shared_memory<float>();
-  __syncthreads();
-  shares[threadIdx.x] = share;
-  __syncthreads();
-  if (static_cast<int>(threadIdx.x) >= job.x.cols) return;
-  for (int other = threadIdx.x + column_lanes<W>; other < 32 * warps; other += column_lanes<W>) share += shares[other];
-  job.dgain_parts.row<float>(blockIdx.x)[threadIdx.x] = share;
 }
 
 template <typename T, int W>
@@ -183,6 +144,7 @@ __global__ void __launch_bounds__(32 * warps, 1)
         if (first_unit > 0) prefetch_rows<T>(job.dx, top);
       }
       wait_for_rows();
+      if (W <= 64 && threadIdx.x >= 128) idle_for(150 * units / chunk_units);
       const Sums<16, W> g = through_slice(job, key, weights, own, top, first_unit, units);
       __syncthreads();
       if (sums.unit < units) sums.add(all);
@@ -203,7 +165,7 @@ __global__ void __launch_bounds__(32 * warps, 1)
     __syncthreads();
     dgain += write_slice<T, W>(job, for_expand, for_down, first_unit, slice);
   }
-  write_gain<W>(job, dgain);
+  write_gain_gradient<W>(job.dgain_parts, dgain);
 }
 
 template <int W>

@@ -1,4 +1,4 @@
-// Day 16: a whole block in one kernel. Read whole_block.cuh beside it, and day16_backward.cu after.
+// Day 16: a whole block in one kernel. Read whole_block.cuh beside it, then day16_backward.cu and day16_linear.cu.
 //
 // With a narrow model and a huge batch, the trouble is the opposite of day 15's. The weights are tiny and the
 // activations vast: at width 64 and 128 hidden units, a row of x is 128 bytes, and its n, z and h are 896 more, written
@@ -32,7 +32,7 @@ __device__ __forceinline__ Sums<16, W> through_slice(const WholeBlockJob& job, u
                                                      const SliceWeights<T, W>& weights, Tile<T> tile, int top,
                                                      int first_unit) {
   const RowsOf<W, T> x(tile);
-  const RowFactors inverse_rms = measure_rows<T>(x.held, job.weights);
+  const RowFactors inverse_rms = measure_rows<T>(x.held, job.x.cols, job.weights.eps);
   const Squares<K::across, true, T> down(weights.down);
   const int units = min(weights.down.cols, job.layer.units - first_unit);
   Sums<16, W> y;
@@ -106,17 +106,23 @@ bool launch_backward(const WholeBlockBackwardJob& job) {
 // Every multiprocessor loads all the weights and writes a whole set of gradients, which takes many rows to pay off.
 bool accept(const Offer<16>& offer) {
   if (offer.inputs > 128 || !with_tensor_type(offer.type, [](auto) {})) return false;
-  if (forward_slice(offer.inputs, offer.hidden) == 0 || backward_slice(offer.inputs, offer.hidden) == 0) return false;
-  return offer.forced || (offer.rows >= 96 * card().multiprocessors && offer.hidden <= 2048);
+  if (offer.hidden == 0 && !tall_linear_fits(offer.inputs, offer.outputs)) return false;
+  if (offer.hidden > 0 &&
+      min(forward_slice(offer.inputs, offer.hidden), backward_slice(offer.inputs, offer.hidden)) == 0)
+    return false;
+  return offer.forced ||
+         (offer.rows >= (offer.hidden == 0 ? 160 : 48) * card().multiprocessors && offer.hidden <= 2048);
+}
+
+template <bool prefetching>
+std::vector<Launcher> launchers() {
+  return {accept, launch_forward<prefetching>, launch_backward<prefetching>, launch_tall_linear,
+          launch_tall_linear_backward};
 }
 
 const Day day(16, "a whole block in one kernel",
-              {{"whole",
-                "the hidden layer never leaves the multiprocessor",
-                {accept, launch_forward<false>, launch_backward<false>}},
-               {"prefetched",
-                "the next rows are on their way to the cache",
-                {accept, launch_forward<true>, launch_backward<true>}}});
+              {{"whole", "the hidden layer never leaves the multiprocessor", launchers<false>()},
+               {"prefetched", "the next rows are on their way to the cache", launchers<true>()}});
 
 // Exercises.
 // 1. Compare peak_mb of ./train_mlp bench narrow --json under --kernels 15=overlapped and 16=prefetched. Account for

@@ -47,6 +47,12 @@ __device__ void wait_for_copies() {
 // Asks for an address to be brought into the L2 cache.
 __device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+// Does nothing for about this many clock ticks.
+__device__ inline void idle_for(unsigned ticks) {
+  for (const auto start = static_cast<unsigned>(clock()); static_cast<unsigned>(clock()) - start < ticks;) {
+  }
+}
+
 // Lanes 8q to 8q + 7 each point at one row of quarter q, in shared memory. Each quarter may be transposed on the way.
 template <bool transposed>
 __device__ __forceinline__ Fragment load_fragment(const void* row) {

@@ -6,14 +6,26 @@
 namespace dl::gpu {
 
 // A float whose result will be kept to 11 bits at most. The formulas of math/activation.hpp take it as their C.
+// One that is a sum of products is `finite`: if it is not, the run has blown up, and any NaN will say so.
+template <bool finite>
 struct Rough {
   float value;
   HOST_DEVICE Rough(float value) : value(value) {}
   HOST_DEVICE operator float() const { return value; }
 };
 
+}  // namespace dl::gpu
+
+template <>
+HOST_DEVICE dl::gpu::Rough<true> dl::fade(gpu::Rough<true> x, gpu::Rough<true> factor) {
+  return x * factor;
+}
+
+namespace dl::gpu {
+
 // Its sigmoid, from the hardware's own 2^x and 1 / x: 4 instructions in place of 20, and good to 17 bits.
-HOST_DEVICE Odds<Rough> odds(Rough x) {
+template <bool finite>
+HOST_DEVICE Odds<Rough<finite>> odds(Rough<finite> x) {
   float e = x * -1.44269504F, yes = 0;
 #ifdef __CUDA_ARCH__
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(e));
@@ -46,9 +58,9 @@ struct Called {
 };
 
 // visit(), for floats that will be stored as T.
-template <typename T, typename Body>
+template <typename T, bool finite = false, typename Body>
 __device__ __forceinline__ void with_activation(const Activation& activation, Body body) {
-  using C = std::conditional_t<sizeof(T) <= 2, Rough, float>;
+  using C = std::conditional_t<sizeof(T) <= 2, Rough<finite>, float>;
   if (activation.is<Silu>()) return body(Inlined<Silu, C>{});
   if (activation.is<GeluTanh>()) return body(Inlined<GeluTanh, C>{});
   if (activation.is<Relu>()) return body(Inlined<Relu, float>{});

@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <memory>
 #include <unordered_map>
+#include <utility>
 
 #include "runtime.cuh"
 
@@ -113,6 +114,17 @@ void allow_shared_memory(const void* kernel, size_t bytes) {
   allowed[kernel] = bytes;
 }
 
+// A multiprocessor divides one memory between shared memory and its L1 cache, and can change the division only when it
+// is empty. Small kernels that overlap must agree on it, or their blocks pile up on whichever multiprocessors empty
+// first.
+void agree_on_division(const void* kernel, bool small_and_overlapping) {
+  static std::unordered_map<const void*, bool> all_shared;
+  if (std::exchange(all_shared[kernel], small_and_overlapping) == small_and_overlapping) return;
+  const int division = small_and_overlapping ? cudaSharedmemCarveoutMaxShared : cudaSharedmemCarveoutDefault;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, division),
+        "dividing shared memory");
+}
+
 }  // namespace
 
 void check(cudaError_t status, const char* doing) {
@@ -126,10 +138,12 @@ cudaStream_t stream() {
 
 void start_kernel(const void* kernel, dim3 grid, dim3 block, size_t shared_bytes, Overlap overlap, void** arguments) {
   allow_shared_memory(kernel, shared_bytes);
+  const Card& card = start().card;
+  agree_on_division(kernel, overlap != Overlap::none && card.overlap_launches && grid.x <= 6U * card.multiprocessors);
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
-  const bool starts_early = overlap != Overlap::none && last_kernel_lets_next_start && start().card.overlap_launches;
+  const bool starts_early = overlap != Overlap::none && last_kernel_lets_next_start && card.overlap_launches;
   const cudaLaunchConfig_t config{grid, block, shared_bytes, stream(), &early, starts_early ? 1U : 0U};
   check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
   last_kernel_lets_next_start = overlap == Overlap::both_ends;

@@ -38,8 +38,9 @@ class Squares {
 // 16 rows of a tile, as an `a` that stays in registers for several products.
 template <int cols>
 struct HeldRows {
-  Fragment squares[cols / 16][1];
+  Fragment squares[cols / 16][1] = {};
 
+  HeldRows() = default;
   template <typename T>
   __device__ explicit HeldRows(Tile<T> tile) {
     const Squares<K::across, false, T> from(tile);
@@ -87,6 +88,15 @@ struct Sums {
     const Squares<b_direction, true, T> b_squares(b);
 #pragma unroll
     for (int step = 0; step < k / 16; ++step) add_step(a.squares[step], b_squares, 16 * step);
+  }
+
+  // Every column += the sums of the first 16 columns of `a`, down `steps` times 16 rows: a product with ones.
+  template <typename T>
+  __device__ __forceinline__ void add_row_sums(Tile<T> a, int steps) {
+    const Squares<K::down, false, T> squares(a);
+    const uint32_t ones = pack_pair<T>(1, 1);
+#pragma unroll 4
+    for (int step = 0; step < steps; ++step) multiply_add<T>(of[0][0], squares.at(0, 16 * step), ones, ones);
   }
 
   // Calls body(row, col, pair) for each pair of neighbouring sums that this lane holds.

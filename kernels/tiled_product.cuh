@@ -40,8 +40,9 @@ class TiledProduct {
   template <typename Prepare>
   __device__ __forceinline__ void multiply(Prepare prepare) const {
     const int warp = threadIdx.x / 32, split = warp / (Size::warps_across * Size::warps_down);
-    const int warp_left = warp % Size::warps_across * 32;
-    const int warp_top = warp / Size::warps_across % Size::warps_down * Size::warp_rows;
+    const int warp_top = warp % Size::warps_down * Size::warp_rows;
+    const int warp_left = warp / Size::warps_down % Size::warps_across * 32;
+    const bool needed = weight_direction == K::down || up_ != nullptr || left + warp_left < weight_.rows;
     Sums<Size::warp_rows, 32> sums;
     const auto load = [&](int c) {
       load_weight(c);
@@ -49,14 +50,17 @@ class TiledProduct {
     };
     use_chunks(tiling_.chunks, load, [&](int c) {
       prepare(input_tile(c), c * tiling_.chunk);
+      if (!needed) return;
       const unsigned steps = chunk_size(c) / 16U, first = steps * split / Size::splits;
       sums.template add_product<K::across, weight_direction>(input_tile(c).row_range(warp_top, Size::warp_rows),
                                                              part_of<weight_direction>(weight_tile(c), warp_left, 32),
                                                              steps * (split + 1) / Size::splits - first, first);
     });
-    sums.each_pair([&](int row, int col, Pack<float, 2> pair) {
-      store_aligned(sums_at(split * rows + warp_top + row, warp_left + col), pair);
-    });
+    if (needed) {
+      sums.each_pair([&](int row, int col, Pack<float, 2> pair) {
+        store_aligned(sums_at(split * rows + warp_top + row, warp_left + col), pair);
+      });
+    }
     __syncthreads();
   }
 
@@ -114,7 +118,7 @@ class TiledProduct {
     if (weight_direction == K::down && input_.type == DType::f32) {
       return load_rounded(input_tile(c), Region<float>(input_, top, c * tiling_.chunk));
     }
-    load_tile<WholeBlock, input_lanes>(input_tile(c), input_, top, c * tiling_.chunk);
+    load_tile<WholeBlock, input_lanes, (rows < 128)>(input_tile(c), input_, top, c * tiling_.chunk);
   }
 
   __device__ __forceinline__ void load_weight(int c) const {
@@ -125,8 +129,8 @@ class TiledProduct {
       const Matrix weight = half == 1 && up_ != nullptr ? *up_ : weight_;
       if constexpr (weight_direction == K::across) {
         const int first = half * cols / 2;
-        load_tile<WholeBlock, 512 / cols>(tile.row_range(first, cols / 2), weight, up_ != nullptr ? left : left + first,
-                                          k);
+        load_tile<WholeBlock, 512 / cols, true>(tile.row_range(first, cols / 2), weight,
+                                                up_ != nullptr ? left : left + first, k);
       } else {
         const int up_from = up_ != nullptr ? input_.cols / 2 : tiling_.k, border = max(0, min(up_from - k, tile.rows));
         const int first = half * border, count = half == 0 ? border : tile.rows - border;

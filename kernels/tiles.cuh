@@ -88,6 +88,15 @@ __device__ __forceinline__ void each_run(Tile<T> tile, Body body) {
   }
 }
 
+// Out of line, the compiler no longer knows which memory a pointer is into. This says that it is not shared memory.
+__device__ __forceinline__ Words load_words(const Words* address) {
+#ifdef __CUDA_ARCH__
+  return same_bits<Words>(__ldca(reinterpret_cast<const uint4*>(address)));
+#else
+  return *address;
+#endif
+}
+
 // The 8 elements that start `shift` elements into 16.
 __device__ __forceinline__ Words shifted(const Words& low, const Words& high, int shift) {
   uint32_t words[] = {low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
@@ -98,50 +107,51 @@ __device__ __forceinline__ Words shifted(const Words& low, const Words& high, in
   return result;
 }
 
-// For rows that do not start on 16 bytes. Each is copied from the multiple of 16 before it, which a tile's 8 spare
-// elements have room for, and is then shifted into place by the lanes that copied it.
-template <typename Team, int lanes, typename T>
-NOT_INLINED __device__ void load_and_shift(int tile_offset, int rows, int cols, int stride, Region<T> from) {
+// All but the first `count` elements become 0.
+__device__ __forceinline__ void cut_off(Words& words, int count) {
+  for (int i = 0; i < 4; ++i) words[i] &= count > 2 * i + 1 ? 0xffffffff : count > 2 * i ? 0xffff : 0;
+}
+
+// For rows that do not start on 16 bytes. A thread loads the two aligned packs around each of its own, four at a time,
+// and shifts. Its rows are a multiple of 8 apart, so the shift is always the same. `across` says which way the four
+// lie.
+template <typename Team, int lanes, bool across, typename T>
+NOT_INLINED __device__ void load_shifted(int tile_offset, int rows, int cols, int stride, Region<T> from) {
+  constexpr int batch = 4, step = Team::size / lanes, down = across ? 0 : step, along = across ? 8 * lanes : 0;
+  static_assert(step % 8 == 0);
   const Tile<T> to{shared_memory<T>() + tile_offset, rows, cols, stride};
-  const int first_row = Team::member() / lanes, first_col = Team::member() % lanes * 8, length = min(from.cols, cols);
-  const auto shift_of = [&](int row) { return static_cast<int>(reinterpret_cast<uintptr_t>(from.at(row, 0)) / 2 % 8); };
-  for (int row = first_row; row < rows; row += Team::size / lanes) {
-    const int end = row < from.rows && length > 0 ? length + shift_of(row) : 0;
-    const T* source = from.at(row, 0) - shift_of(row);
-#pragma unroll 2
-    for (int col = first_col; col <= cols; col += lanes * 8) copy_async(to.at(row, col), source + col, true, col < end);
-  }
-  end_copy_group();
-  wait_for_copies<0>();
-  __syncwarp();
-  for (int top = 0; top < rows; top += Team::size / lanes) {
-    const int row = top + first_row, shift = shift_of(row), end = row < rows ? cols : 0;
-    auto* words = reinterpret_cast<Words*>(to.at(row, 0));
-    for (int left = 0; left < length; left += lanes * 16) {
-      const int a = (left + first_col) / 8, b = a + lanes;
-      Words first{}, second{};
-      if (8 * a < end) first = shifted(words[a], words[a + 1], shift);
-      if (8 * b < end) second = shifted(words[b], words[b + 1], shift);
-      __syncwarp();  // the neighbouring lane has read what this one overwrites
-      if (8 * a < end) words[a] = first;
-      if (8 * b < end) words[b] = second;
+  const int first_row = Team::member() / lanes, first_col = Team::member() % lanes * 8;
+  const auto shift = static_cast<int>(reinterpret_cast<uintptr_t>(from.at(first_row, 0)) / 2 % 8);
+  for (int row = first_row; row < rows; row += across ? step : batch * step) {
+    for (int col = first_col; col < cols; col += (across ? batch : 1) * 8 * lanes) {
+      Words low[batch] = {}, high[batch] = {};
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        const auto* source = reinterpret_cast<const Words*>(from.at(row + i * down, col) - shift + i * along);
+        if (from.has(row + i * down, col + i * along)) low[i] = load_words(source);
+        if (from.has(row + i * down, col + i * along + 8 - shift)) high[i] = load_words(source + 1);
+      }
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        if (across ? col + i * along >= cols : row + i * down >= rows) break;
+        Words words = shifted(low[i], high[i], shift);
+        if (from.cols - (col + i * along) < 8) cut_off(words, from.cols - (col + i * along));
+        *reinterpret_cast<Words*>(to.at(row + i * down, col + i * along)) = words;
+      }
     }
-    __syncwarp();
-    for (int col = max(length, 0) + first_col / 8; col < min(length + 16, end); col += lanes)
-      *to.at(row, col) = T{};  // the next row's
   }
 }
 
 // Starts filling a tile from the matrix's element (top, left) on, with zeros where the matrix ends: so no product needs
 // to know about edges. The tile is there after wait_for_copies() and a barrier. `lanes` neighbouring threads share a
-// row.
-template <typename Team = WholeBlock, int lanes = 8, typename T>
+// row, and `is_wide` is a hint that the tile has more columns than rows.
+template <typename Team = WholeBlock, int lanes = 8, bool is_wide = false, typename T>
 __device__ __forceinline__ void load_tile(Tile<T> to, const Matrix& matrix, int top, int left) {
   constexpr int step = Team::size / lanes;
   const Region<T> from(matrix, top, left);
   if (from.grain < 8) {
     const auto offset = static_cast<int>(to.data - shared_memory<T>());
-    return load_and_shift<Team, (lanes < 32 ? lanes : 32)>(offset, to.rows, to.cols, to.stride, from);
+    return load_shifted<Team, (step >= 8 ? lanes : Team::size / 8), is_wide>(offset, to.rows, to.cols, to.stride, from);
   }
   const int row = Team::member() / lanes, col = Team::member() % lanes * 8;
   const T* source = from.at(row, col);
@@ -160,9 +170,9 @@ __device__ __forceinline__ void load_tile(Tile<T> to, const Matrix& matrix, int 
 }
 
 // The same for f32, which the gradient of logits is. It must go through registers to be rounded.
-template <typename T>
+template <typename Team = WholeBlock, typename T>
 __device__ __forceinline__ void load_rounded(Tile<T> to, Region<float> from) {
-  each_run<WholeBlock, 2, 8>(to, [&](int row, int col) {
+  each_run<Team, 2, 8>(to, [&](int row, int col) {
     const float* pair = from.at(row, col);
     store_aligned(to.at(row, col),
                   Pack<float, 2>{from.has(row, col) ? pair[0] : 0, from.has(row, col + 1) ? pair[1] : 0});

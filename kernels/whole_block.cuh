@@ -50,10 +50,10 @@ struct SliceWeights {
 #pragma unroll 1
     for (int run = threadIdx.x / 32; run < expand.rows / 16; run += threads / 32) {
       const Matrix& half = weights.expand.half[run % 2];  // a plain layer's second half is empty, and loads as zeros
-      load_tile<OneWarp, 4>(expand.row_range(16 * run, 16), half, first_unit + run / 2 * 16, 0);
+      load_tile<OneWarp, 4, true>(expand.row_range(16 * run, 16), half, first_unit + run / 2 * 16, 0);
     }
-    load_tile<Team<threads>, 4>(down, weights.down, 0, first_unit);
-    load_tile<Team<threads>, 4>(gain, weights.gain, 0, 0);
+    load_tile<Team<threads>, 4, true>(down, weights.down, 0, first_unit);
+    load_tile<Team<threads>, 4, true>(gain, weights.gain, 0, 0);
     end_copy_group();
     wait_for_copies<0>();
     __syncthreads();
@@ -84,7 +84,7 @@ constexpr int row_lanes = W % 64 == 0 ? 8 : 4;
 
 template <int W, typename T>
 __device__ __forceinline__ void load_rows(Tile<T> tile, const Matrix& matrix, int top) {
-  load_tile<OneWarp, row_lanes<W>>(tile, matrix, top, 0);
+  load_tile<OneWarp, row_lanes<W>, true>(tile, matrix, top, 0);
 }
 
 __device__ __forceinline__ void wait_for_rows() {
@@ -95,7 +95,7 @@ __device__ __forceinline__ void wait_for_rows() {
 
 template <typename T>
 __device__ __forceinline__ void prefetch_rows(const Matrix& matrix, int top) {
-  const int at = threadIdx.x % 32 * 64;  // a cache line is 128 bytes
+  const int at = threadIdx.x % 32 * 128 / sizeof(T);  // a cache line is 128 bytes
   if (top < matrix.rows && at < min(16, matrix.rows - top) * matrix.stride) prefetch(matrix.row<T>(top) + at);
 }
 
@@ -109,7 +109,7 @@ __device__ __forceinline__ Pack<float, 2> pair_of(const HeldRows<W>& rows, int j
 // 1 / rms of a lane's two rows. The sums of squares are the diagonal of x x^T, and x's fragments serve as both
 // operands.
 template <typename T, int W>
-__device__ __forceinline__ RowFactors measure_rows(const HeldRows<W>& x, const BlockWeights& weights) {
+__device__ __forceinline__ RowFactors measure_rows(const HeldRows<W>& x, int width, float eps) {
   Sums<16, 16> products;
 #pragma unroll
   for (const auto& [square] : x.squares) {
@@ -122,7 +122,7 @@ __device__ __forceinline__ RowFactors measure_rows(const HeldRows<W>& x, const B
   for (int half = 0; half < 2; ++half) {
     const float* pair = &products.of[0][half][2 * half];
     const float squares = __shfl_sync(0xffffffff, row % 2 == 0 ? pair[0] : pair[1], holder);
-    inverse_rms[half] = inverse_rms_of(squares, weights.gain.cols, weights.eps);
+    inverse_rms[half] = inverse_rms_of(squares, width, eps);
   }
   return inverse_rms;
 }
@@ -159,16 +159,6 @@ struct RowsOf {
   __device__ __forceinline__ HeldRows<W> get() const { return W <= 64 ? held : HeldRows<W>(tile); }
 };
 
-// A load that promises the compiler that this kernel never writes there, so that it may start ahead of earlier stores.
-template <typename T>
-__device__ T read_only(const T* address) {
-#ifdef __CUDA_ARCH__
-  return same_bits<T>(__ldg(&address->bits));
-#else
-  return *address;
-#endif
-}
-
 // Calls `body` with a constant that holds W.
 template <typename Body>
 void with_width(int64_t width, Body body) {
@@ -188,5 +178,10 @@ int choose_slice(int64_t hidden, int most, Bytes bytes) {
 // day16_backward.cu
 int backward_slice(int64_t width, int64_t hidden);
 bool start_whole_block_backward(const WholeBlockBackwardJob& job, bool prefetching);
+
+// day16_linear.cu
+bool tall_linear_fits(int64_t inputs, int64_t outputs);
+bool launch_tall_linear(const TallLinearJob& job);
+bool launch_tall_linear_backward(const TallLinearBackwardJob& job);
 
 }  // namespace dl::gpu

@@ -56,12 +56,20 @@ TEST_ON_GPUS("fused layers are right when the sum is long") {
 }
 
 TEST_ON_GPUS("tiled blocks are right on ragged shapes") {
-  CHECK(check_fused(device, 15, blocks, {{1, 24, 24}, {7, 8, 8}, {19, 40, 24}, {35, 50, 77}, {32, 64, 128}, {9, 200, 136}}) == 1);
+  CHECK(check_fused(device, 15, blocks,
+                    {{1, 24, 24}, {7, 8, 8}, {19, 40, 24}, {35, 50, 77}, {32, 64, 128}, {9, 200, 136}}) == 1);
 }
 
 TEST_ON_GPUS("the whole-block kernel is right on ragged shapes and over several passes") {
   CHECK(check_fused(device, 16, blocks, {{1, 16, 16}, {37, 64, 64}, {21, 40, 136}, {18, 128, 136}}) == 1);
   check_fused(device, 16, blocks, {{131, 24, 72}, {19, 50, 77}, {17, 100, 30}});
+}
+
+TEST_ON_GPUS("the kernels for tall layers are right on ragged shapes") {
+  choose_kernels("16=prefetched");
+  CHECK(check_fused(device, 16, layers, {{1, 24, 1}, {37, 64, 64}, {131, 50, 10}, {21, 128, 128}, {19, 91, 47}}) == 1);
+  driver(device).card.multiprocessors = 2;
+  CHECK(check_fused(device, 16, {"linear identity", "norm_linear wide"}, {{1300, 16, 10}}) == 1);
 }
 
 TEST_ON_GPUS("the whole-block kernel is right for every activation") {

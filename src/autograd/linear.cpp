@@ -15,13 +15,13 @@ void require_linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   require(bias.shape() == Shape{weight.size(0)}, "linear", "the bias must have an element an output", weight, bias);
 }
 
-bool takes_tiles(const backend::LinearLayer& layer) {
+// The layer on a fused kernel; undefined if none suits it.
+Tensor fused(const backend::LinearLayer& layer, Activation activation) {
   const auto is_fixed = [](const Tensor& weight) { return !weight.defined() || is_leaf(weight); };
-  return is_fixed(layer.gain) && is_fixed(layer.weight) && is_fixed(layer.bias) && backend::tiles_suit(layer);
-}
-
-Tensor tiled(const backend::LinearLayer& layer, Activation activation) {
-  const backend::Pass pass = backend::tiled_linear(layer);
+  if (!is_fixed(layer.gain) || !is_fixed(layer.weight) || !is_fixed(layer.bias)) return {};
+  const bool tall = backend::tall_linear_suits(layer);
+  if (!tall && !backend::tiles_suit(layer)) return {};
+  const backend::Pass pass = tall ? backend::tall_linear(layer) : backend::tiled_linear(layer);
   const Tensor z = record("linear", pass.y, {layer.x, layer.gain, layer.weight, layer.bias}, pass.backward);
   return activation.is<Identity>() ? z : activate(z, activation);
 }
@@ -39,7 +39,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias, const LinearOptions& options) {
   require_linear(x, weight, bias);
   const backend::LinearLayer layer{x, {}, weight, bias, 0, options.wide_output};
-  if (takes_tiles(layer)) return tiled(layer, options.activation);
+  if (Tensor y = fused(layer, options.activation); y.defined()) return y;
 
   const Tensor z = backend::times_transposed(x, weight, {.tf32 = options.tf32, .wide = options.wide_output});
   const Tensor y = backend::epilogue(z, bias, options.activation);
@@ -76,8 +76,8 @@ Tensor norm_linear(const Tensor& x, const Tensor& gain, const Tensor& weight, co
   require_linear(x, weight, bias);
   // The fused backward reads the output and takes the bias off it again, which is exact enough only in f32.
   const backend::LinearLayer layer{x, gain, weight, bias, eps, options.wide_output};
-  if (options.wide_output && takes_tiles(layer)) return tiled(layer, options.activation);
-  return linear(rms_norm(x, gain, eps), weight, bias, options);
+  const Tensor y = options.wide_output ? fused(layer, options.activation) : Tensor();
+  return y.defined() ? y : linear(rms_norm(x, gain, eps), weight, bias, options);
 }
 
 }  // namespace dl

@@ -44,6 +44,22 @@ bool suits(const Tensor& x, Offer<day> offer) {
 }
 
 template <int day>
+bool linear_suits(const LinearLayer& layer) {
+  const Tensor& x = layer.x;
+  return suits<day>(x, {rows_of(x), x.size(-1), 0, layer.weight.size(0), false, layer.gain.defined()});
+}
+
+Tensor output_of(const LinearLayer& layer) {
+  const Tensor& x = layer.x;
+  return Tensor::empty(with_cols(x.shape(), layer.weight.size(0)), layer.wide ? DType::f32 : x.dtype(), x.device());
+}
+
+// Room for each of `count` blocks to leave its part of a weight's gradient.
+Tensor parts_for(const Tensor& weight, int count) {
+  return weight.defined() ? floats({count, weight.count()}, weight) : Tensor();
+}
+
+template <int day>
 bool block_suits(const BlockLayer& layer) {
   const int64_t width = layer.x.size(-1), hidden = layer.down.size(1);
   return hidden > 0 && suits<day>(layer.x, {rows_of(layer.x), width, hidden, width, layer.gated(), true});
@@ -115,18 +131,15 @@ void finish_weight_gradients() {
                          work.sums.data(), static_cast<int>(work.sums.size())});
 }
 
-bool tiles_suit(const LinearLayer& layer) {
-  const Tensor& x = layer.x;
-  return suits<15>(x, {rows_of(x), x.size(-1), 0, layer.weight.size(0), false, layer.gain.defined()});
-}
+bool tiles_suit(const LinearLayer& layer) { return linear_suits<15>(layer); }
+bool tall_linear_suits(const LinearLayer& layer) { return !is_chosen(15) && linear_suits<16>(layer); }
 bool tiles_suit(const BlockLayer& layer) { return block_suits<15>(layer); }
 bool whole_block_suits(const BlockLayer& layer) { return !is_chosen(15) && block_suits<16>(layer); }
 
 Pass tiled_linear(const LinearLayer& layer) {
   const Tensor& x = layer.x;
   const KeptNorm norm(x, layer.gain, layer.eps);
-  const Shape shape = with_cols(x.shape(), layer.weight.size(0));
-  const Tensor y = Tensor::empty(shape, layer.wide ? DType::f32 : x.dtype(), x.device());
+  const Tensor y = output_of(layer);
   run(x.device(), TiledLinearJob{matrix(x), norm.job(), matrix(layer.weight), matrix(layer.bias), {}, matrix(y)});
 
   return {y, [=](const Tensor& dy) -> std::vector<Tensor> {
@@ -188,6 +201,25 @@ Pass tiled_block(const BlockLayer& layer) {
           }};
 }
 
+Pass tall_linear(const LinearLayer& layer) {
+  const auto weights = [layer] {
+    return LinearWeights{matrix(layer.gain), matrix(layer.weight), matrix(layer.bias), static_cast<float>(layer.eps)};
+  };
+  const Tensor &x = layer.x, y = output_of(layer);
+  run(x.device(), TallLinearJob{matrix(x), weights(), matrix(y)});
+
+  return {
+      y, [=](const Tensor& dy) -> std::vector<Tensor> {
+        const int parts = 2 * driver(x.device()).card.multiprocessors;
+        const Tensor dx = x.tracks_grad() ? empty_like(x) : Tensor(), dgain = parts_for(layer.gain, parts);
+        const Tensor dweight = parts_for(layer.weight, parts), dbias = parts_for(layer.bias, parts);
+        run(x.device(), TallLinearBackwardJob{matrix(dy), matrix(x), weights(), matrix(dx), matrix(dgain),
+                                              matrix(dweight), matrix(dbias)});
+        put_off_beside(layer.weight);
+        return {dx, put_off_sum(dgain, layer.gain), put_off_sum(dweight, layer.weight), put_off_sum(dbias, layer.bias)};
+      }};
+}
+
 Pass whole_block(const BlockLayer& layer) {
   const Tensor& x = layer.x;
   const Tensor y = empty_like(x);
@@ -196,9 +228,8 @@ Pass whole_block(const BlockLayer& layer) {
   return {
       y, [=](const Tensor& dy) -> std::vector<Tensor> {
         const int parts = driver(x.device()).card.multiprocessors;
-        const Tensor dx = empty_like(x), dgain = floats({parts, layer.gain.count()}, x);
-        const Tensor dexpand = floats({parts, layer.expand.count()}, x);
-        const Tensor ddown = floats({parts, layer.down.count()}, x);
+        const Tensor dx = empty_like(x), dgain = parts_for(layer.gain, parts);
+        const Tensor dexpand = parts_for(layer.expand, parts), ddown = parts_for(layer.down, parts);
         run(x.device(), WholeBlockBackwardJob{matrix(dy), matrix(x), weights_of(layer), hidden_of(layer), matrix(dx),
                                               matrix(dgain), matrix(dexpand), matrix(ddown)});
         put_off_beside(layer.gain);

@@ -146,6 +146,27 @@ struct WholeBlockBackwardJob {
   Matrix dx, dgain_parts, dexpand_parts, ddown_parts;
 };
 
+// The same for a narrow Linear, with or without a norm ahead of it. y and dy may be f32.
+struct LinearWeights {
+  Matrix gain, weight, bias;
+  float eps;
+};
+
+struct TallLinearJob {
+  static constexpr const char* name = "tall linear";
+  Matrix x;
+  LinearWeights weights;
+  Matrix y;
+};
+
+// Each matrix of parts has the same number of rows, and a block for each.
+struct TallLinearBackwardJob {
+  static constexpr const char* name = "tall linear backward";
+  Matrix dy, x;
+  LinearWeights weights;
+  Matrix dx, dgain_parts, dweight_parts, dbias_parts;
+};
+
 // ---- Whether they pay
 
 // Not work but a question, for a day to take or decline like any other job: should its kernels run this layer? When

@@ -12,6 +12,7 @@ inline void copy_async(void* to, const void* from, bool wanted, bool there) {
 inline void end_copy_group() {}
 template <int pending>
 void wait_for_copies() {}
+inline void idle_for(unsigned) {}
 inline void prefetch(const void*) {}
 
 template <bool transposed>
