@@ -66,7 +66,6 @@ TEST_ON_GPUS("the whole-block kernel is right on ragged shapes and over several 
 }
 
 TEST_ON_GPUS("the kernels for tall layers are right on ragged shapes") {
-  choose_kernels("16=prefetched");
   CHECK(check_fused(device, 16, layers, {{1, 24, 1}, {37, 64, 64}, {131, 50, 10}, {21, 128, 128}, {19, 91, 47}}) == 1);
   driver(device).card.multiprocessors = 2;
   CHECK(check_fused(device, 16, {"linear identity", "norm_linear wide"}, {{1300, 16, 10}}) == 1);
