@@ -1,7 +1,8 @@
 // Day 12: batches, random numbers, dropout.
 //
 // Each step needs a fresh random *batch* of the data's rows. Sending it from the host would take longer than the step,
-// so the whole data set stays on the card, as the bytes it came in, and a kernel picks the rows.
+// so the whole data set stays on the card, as the bytes it came in, and a kernel picks the rows. (Data that
+// does not fit is sent ahead in chunks, by data/row_stream.hpp, and the same kernel reads those.)
 //
 // A usual random generator makes each number from the one before, which thousands of threads cannot share. Ours
 // (math/random.hpp) is a hash of a key and the number's index, so any thread can make any number. Even the shuffle is a
@@ -21,7 +22,7 @@ namespace {
 // The position lives on the device. Every block reads it, and the last one to have done so moves it on. Call this after
 // a barrier that follows the block's reads.
 __device__ void move_on(const GatherJob& job, DataPosition position, unsigned* tickets) {
-  if (threadIdx.x == 0 && is_last_block(tickets)) *job.position = advanced(position, job.batch, job.rows);
+  if (threadIdx.x == 0 && is_last_block(tickets)) *job.position = advanced(position, job.stride, job.rows);
 }
 
 __device__ void copy_target(const GatherJob& job, int64_t row, int64_t source) {
@@ -46,7 +47,7 @@ __global__ void gather_elements(GatherJob job, unsigned* tickets) {
 }
 
 bool launch_gather_elements(const GatherJob& job) {
-  with_compute_type(job.x.type, [&]<typename C>(C) {
+  with_compute_type(job.mean.type, [&]<typename C>(C) {
     launch(gather_elements<C>, blocks_for(job.batch * job.cols), block_size, job, driver(this_device).tickets);
   });
   return true;

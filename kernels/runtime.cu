@@ -9,7 +9,7 @@
 namespace dl::gpu {
 namespace {
 
-cudaStream_t queue = nullptr;
+cudaStream_t queue = nullptr, side_queue = nullptr;
 bool last_kernel_lets_next_start = false;
 
 __global__ void nothing() {}
@@ -50,11 +50,22 @@ std::shared_ptr<CUevent_st> record_event() {
   return {event, [in_graph](cudaEvent_t done) { return in_graph ? cudaSuccess : cudaEventDestroy(done); }};
 }
 
+// A mark at the present end of a queue, to wait for.
+std::shared_ptr<CUevent_st> mark(cudaStream_t where) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
+  check(cudaEventRecord(event, where), "recording an event");
+  return {event, cudaEventDestroy};
+}
+
 class CudaDriver : public Driver {
  public:
   CudaDriver() {
     card = find_card();
     check(cudaStreamCreateWithFlags(&queue, cudaStreamNonBlocking), "making a stream");
+    int least = 0, greatest = 0;  // or its kernels would find no room until the main queue ran dry
+    check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "asking about priorities");
+    check(cudaStreamCreateWithPriority(&side_queue, cudaStreamNonBlocking, greatest), "making a stream");
     set_up_records();
   }
 
@@ -79,6 +90,23 @@ class CudaDriver : public Driver {
   void transfer(void* to, const void* from, size_t bytes) override {
     copy(to, from, bytes);
     synchronize();
+  }
+
+  size_t free_bytes() override {
+    size_t free = 0, total = 0;
+    check(cudaMemGetInfo(&free, &total), "asking about memory");
+    return free;
+  }
+
+  std::shared_ptr<char> pinned(size_t bytes) override {
+    char* data = nullptr;
+    check(cudaMallocHost(&data, bytes), "allocating pinned memory");
+    return {data, cudaFreeHost};
+  }
+
+  std::function<void()> upload(void* to, const void* from, size_t bytes) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, side_stream()), "copying");
+    return [done = mark(side_queue)] { check(cudaEventSynchronize(done.get()), "copying"); };
   }
 
   void synchronize() override { check(cudaStreamSynchronize(stream()), "running kernels"); }
@@ -134,6 +162,11 @@ void check(cudaError_t status, const char* doing) {
 cudaStream_t stream() {
   last_kernel_lets_next_start = false;
   return queue;
+}
+
+cudaStream_t side_stream() {
+  check(cudaStreamWaitEvent(side_queue, mark(stream()).get()), "ordering streams");
+  return side_queue;
 }
 
 void start_kernel(const void* kernel, dim3 grid, dim3 block, size_t shared_bytes, Overlap overlap, void** arguments) {

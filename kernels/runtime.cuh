@@ -16,6 +16,9 @@ void check(cudaError_t status, const char* doing);
 // The queue that all work goes into. Whatever is put there directly waits for every kernel before it.
 cudaStream_t stream();
 
+// A second queue. What is put there waits for all that is in the first so far, and runs beside what comes later.
+cudaStream_t side_stream();
+
 void start_kernel(const void* kernel, dim3 grid, dim3 block, size_t shared_bytes, Overlap overlap, void** arguments);
 
 // Day 13.

@@ -57,6 +57,17 @@ void check_refused(const ProgramRun& run, int status, std::initializer_list<std:
   for (const std::string& word : words) CHECK_MESSAGE(holds(last, word), word);
 }
 
+TEST_ON(cuda, "a run whose data is streamed ends on the same bytes") {
+  const Workshop shop(device);
+  const std::string run = "--epochs 2 --batch 96 --out ";
+  REQUIRE(shop.run(run + shop / "resident").status == 0);
+  CHECK(holds(shop.run("--data-memory 1 " + run + shop / "streamed").err, "streamed to the card"));
+  for (const std::string name : {"model.safetensors", "metrics.csv", "test_predictions.csv"}) {
+    const bool same = shop.bytes("resident/" + name) == shop.bytes("streamed/" + name);
+    CHECK_MESSAGE(same, name);
+  }
+}
+
 TEST_ON_CPU_AND_CUDA("train_mlp learns a table and leaves its files") {
   const Workshop shop(device);
   const ProgramRun run = shop.train("--lr 0.01");

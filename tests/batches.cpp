@@ -1,6 +1,7 @@
 // Batches, and random numbers.
 #include <numeric>
 
+#include "backend/backend.hpp"
 #include "check/compare.hpp"
 #include "support.hpp"
 
@@ -72,6 +73,86 @@ TEST_ON_ALL_DEVICES("a batch is standardised before it is rounded") {
   CHECK(x.dtype() == DType::bf16);
   CHECK(x.values() == Values{0.5, 0, 1, 0});
   CHECK(y.values() == Values{0.1F, 0.2F});
+}
+
+TEST_ON_ALL_DEVICES("a column of large numbers keeps its last digits") {
+  Values times = counting(10), expected = times;
+  for (double& time : times) time += 1.7e9;
+  for (double& value : expected) value = (value - 4.5) / 2;
+  for (const DType stored : {DType::f64, DType::i32}) {
+    for (const Precision precision : {Precision::f32, Precision::bf16}) {
+      Batches batches(Tensor::from(times, {10, 1}, stored), {},
+                      {.device = device,
+                       .precision = precision,
+                       .shuffle = false,
+                       .mean = Tensor::from({1.7e9 + 4.5}, {1}, DType::f64),
+                       .std = Tensor::from({2}, {1}, DType::f64)});
+      CHECK(batches.next().x.values() == expected);
+    }
+  }
+}
+
+TEST_ON_ALL_DEVICES("the parts of a batch make up the whole, and a part without rows has no share") {
+  for (const size_t cap : {0, 1}) {
+    Batches whole = numbered(9, {.size = 7});
+    std::vector<Batches> parts;
+    for (int part = 0; part < 3; ++part) {
+      parts.push_back(numbered(9, {.size = 7, .device = device, .device_bytes = cap, .part = part, .parts = 3}));
+    }
+    for (int i = 0; i < 6; ++i) {
+      const Values expected = whole.next().y.values();
+      Values joined;
+      for (Batches& part : parts) {
+        const Values rows = part.next().y.values();
+        if (part.share() == 0) continue;
+        CHECK(part.share() == static_cast<double>(rows.size()) / static_cast<double>(expected.size()));
+        joined.insert(joined.end(), rows.begin(), rows.end());
+      }
+      CHECK(joined == expected);
+    }
+  }
+}
+
+TEST_ON_GPUS("data over the cap is streamed, in the very batches that it would give on the card") {
+  const Tensor pixels = cast(uniform({203, 21}, 0, 256), DType::u8), targets = normal({203, 2});
+  for (const size_t cap : {1, 3000}) {  // one batch to a chunk, and three
+    BatchOptions options{8, device, Precision::bf16, true, 5, uniform({21}, 0, 99), uniform({21}, 50, 99)};
+    Batches resident(pixels, targets, options);
+    options.device_bytes = cap;
+    const size_t before = memory_use(device).live;
+    Batches streamed(pixels, targets, options);
+    CHECK(memory_use(device).live - before < pixels.bytes() + targets.bytes());
+    CHECK(streamed.streams());
+    CHECK(!resident.streams());
+
+    // Earlier batches fade in the sums, so that their order counts. Nothing waits for the device.
+    const auto sums_of = [&](Batches& batches) {
+      const Tensor sums = Tensor::zeros({2}, DType::f32, device);
+      const auto add = [&] {
+        const auto [x, y] = batches.next();
+        const Tensor both = concatenate({reshape(cast(sum(x), DType::f32), {1}), reshape(sum(y), {1})}, 0);
+        backend::copy({2}, backend::dense(sums), backend::dense(sums * 0.99 + both));
+      };
+      const auto one = replayed(add), four = replayed([&] { add(), add(), add(), add(); });
+      for (int i = 0; i < 30; ++i) one();
+      for (int i = 0; i < 3; ++i) add();
+      for (const int64_t batch : {77, 4, 25}) {
+        batches.seek(batch);
+        for (int i = 0; i < 5; ++i) four();
+      }
+      return sums.values();
+    };
+    CHECK(sums_of(streamed) == sums_of(resident));
+    for (int i = 0; i < 30; ++i) CHECK(streamed.next().x.values() == resident.next().x.values());
+  }
+}
+
+TEST_ON_GPUS("a replayed step cannot take more batches than a stream holds") {
+  Batches batches = numbered(50, {.size = 2, .device = device, .device_bytes = 1});
+  const auto five = [&] {
+    for (int i = 0; i < 5; ++i) batches.next();
+  };
+  CHECK_ERROR(replayed(five)(), "streamed", "at most 4");
 }
 
 TEST_ON_ALL_DEVICES("rows of bytes are gathered whole, at any width") {

@@ -73,7 +73,7 @@ Evaluator::Evaluator(const Examples& examples, const Encoding& encoding, const A
       encoding_(encoding),
       batches_(examples.features, {},
                {std::min(examples.rows(), rows_at_once(architecture, machine.device)), machine.device,
-                machine.precision, false, 0, examples.mean, examples.std}) {}
+                machine.precision, false, 0, examples.mean, examples.std, machine.data_bytes}) {}
 
 void Evaluator::run(Module& model, const RowVisitor& visit) {
   const NoGrad no_grad;

@@ -21,7 +21,7 @@ struct Scores {
 const char* quality_name(const Encoding& encoding);                      // "accuracy" or "rmse"
 std::string describe_quality(const Encoding& encoding, double quality);  // "90.41%" or "0.6317"
 
-// Keeps the examples on the device, so that they can be run again after each epoch.
+// Keeps the examples on the device if they fit, so that they can be run again after each epoch.
 class Evaluator {
  public:
   Evaluator(const Examples& examples, const Encoding& encoding, const Architecture& architecture, Machine machine);

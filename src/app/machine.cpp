@@ -60,7 +60,7 @@ Machine start_machine(const Options& options, const std::function<void()>& meanw
     device = Device::cpu;
   }
 
-  const Machine machine{device, choose_precision(options, device)};
+  const Machine machine{device, choose_precision(options, device), size_t{1000000} * options.data_megabytes};
   say("device: " + describe_machine(machine));
   if (!obstacle.empty()) say("  no GPU: " + obstacle);
   if (device == Device::cpu && options.kernels != "best" && options.kernels != "unfused") {

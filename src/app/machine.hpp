@@ -8,6 +8,7 @@ namespace dl::app {
 struct Machine {
   Device device = Device::cpu;
   Precision precision = Precision::f32;
+  size_t data_bytes = 0;  // see BatchOptions::device_bytes
 };
 
 std::vector<std::string> precision_names();

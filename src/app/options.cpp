@@ -135,6 +135,8 @@ void add_machine_options(Parser& p, Options& o, const std::string& usual_precisi
            "Simulated runs the CUDA kernels on the CPU, slowly (auto)");
   p.choice("--precision", o.precision, precision_names(), "Of activations and products (" + usual_precision + ")");
   p.whole("--threads", o.threads, 1, 1024, "CPU threads (all cores)");
+  p.whole("--data-memory", o.data_megabytes, 1, 1 << 30,
+          "Stream data of over N MB to a card (a quarter of its free memory)");
   p.text("--kernels", o.kernels, "best|unfused|first|DAY=NAME", "Which kernels of the course to run (best)");
 }
 
@@ -325,6 +327,7 @@ Options resumed_options(const Metadata& saved, const Options& typed) {
   }
   Options options = parse_options(arguments);
   options.resume = typed.resume;
+  options.data_megabytes = typed.data_megabytes;
   options.profile = typed.profile;
   options.json = typed.json;
   return options;

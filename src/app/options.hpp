@@ -30,6 +30,7 @@ struct Options {
 
   std::string device = "auto", precision = "auto", kernels = "best";
   int threads = 0;  // 0: OpenMP's choice
+  int64_t data_megabytes = 0;
 
   std::string out, resume;
   bool profile = false, json = false;

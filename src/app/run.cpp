@@ -195,7 +195,7 @@ void Run::save_checkpoint() {
 void Run::finish() {
   // The final figures come from the saved weights in f32, as those of `eval` do.
   const TensorFile model_file = contents();
-  const Machine exact{machine_.device, Precision::f32};
+  const Machine exact{machine_.device, Precision::f32, machine_.data_bytes};
   Sequential model = trainer_.model;
   if (machine_.precision != exact.precision) {
     model = build_model(trainer_.architecture, exact);

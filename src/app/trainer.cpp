@@ -61,7 +61,7 @@ Trainer::Trainer(const Options& options, Machine machine, const Architecture& ar
       model(new_model(options, machine, architecture, batch)),
       batches(examples.features, examples.targets,
               {batch, machine.device, machine.precision, !options.no_shuffle, static_cast<uint64_t>(options.seed),
-               examples.mean, examples.std}),
+               examples.mean, examples.std, machine.data_bytes}),
       steps(choose_steps(options, batches.per_epoch())),
       optimizer(new_optimizer(options, model, options.schedule == "cosine" ? cosine(steps) : Schedule{})),
       meter(machine.device) {}

@@ -5,7 +5,7 @@ namespace dl::cpu {
 namespace {
 
 bool gather(const GatherJob& job) {
-  with_compute_type(job.x.type, [&]<typename C>(C) {
+  with_compute_type(job.mean.type, [&]<typename C>(C) {
     const C *mean = job.mean.as<C>(), *scale = job.scale.as<C>();
     for_each_run(job.batch, rows_per_piece(job.cols), [&](int64_t first, int64_t rows) {
       for (int64_t row = first; row < first + rows; ++row) {
@@ -17,7 +17,7 @@ bool gather(const GatherJob& job) {
       }
     });
   });
-  *job.position = advanced(*job.position, job.batch, job.rows);
+  *job.position = advanced(*job.position, job.stride, job.rows);
   return true;
 }
 

@@ -1,17 +1,12 @@
 #include "data/batches.hpp"
 
-#include <algorithm>
-
 #include "autograd/elementwise.hpp"
 #include "autograd/random.hpp"
 #include "backend/backend.hpp"
+#include "data/row_stream.hpp"
 
 namespace dl {
 namespace {
-
-int64_t size_of_batch(int64_t number, int64_t size, int64_t rows) {
-  return std::min(size, rows - number % divide_up(rows, size) * size);
-}
 
 Tensor per_column(const Tensor& given, double otherwise, const Tensor& features) {
   if (!given.defined()) return full({features.size(1)}, otherwise, DType::f64);
@@ -26,56 +21,95 @@ Tensor per_column(const Tensor& given, double otherwise, const Tensor& features)
 Batches::Batches(const Tensor& features, const Tensor& targets, const BatchOptions& options) : options_(options) {
   if (features.rank() != 2 || features.count() == 0) fail("Batches: needs rows of features, not ", describe(features));
   if (options.size < 1) fail("Batches: a batch needs at least one row, not ", options.size);
-  const DType wide = compute_type(dtype_of(options.precision));
-  if (targets.defined()) {
-    if (targets.rank() == 0 || targets.size(0) != features.size(0)) {
-      fail("Batches: each row needs a target, but got ", describe(features), " and ", describe(targets));
-    }
-    targets_ = cast(targets.detach(), is_floating(targets.dtype()) ? wide : DType::i32).to(options.device);
+  if (options.part < 0 || options.part >= options.parts) {
+    fail("Batches: there is no part ", options.part, " of ", options.parts);
   }
-  features_ = features.detach().to(options.device);
-  mean_ = cast(per_column(options.mean, 0, features), wide).to(options.device);
-  scale_ = cast(1 / per_column(options.std, 1, features), wide).to(options.device);
+  rows_ = features.size(0);
+  if (targets.defined() && (targets.rank() == 0 || targets.size(0) != rows_)) {
+    fail("Batches: each row needs a target, but got ", describe(features), " and ", describe(targets));
+  }
+  const DType wide = compute_type(dtype_of(options.precision));
+  place_data(features.detach(),
+             targets.defined() ? cast(targets.detach(), is_floating(targets.dtype()) ? wide : DType::i32) : targets);
+
+  // A number that f32 cannot hold, such as a time in seconds, must lose its mean before it loses its last digits.
+  const DType exact = features.dtype() == DType::u8 || compute_type(features.dtype()) == DType::f32 ? wide : DType::f64;
+  mean_ = cast(per_column(options.mean, 0, features), exact).to(options.device);
+  scale_ = cast(1 / per_column(options.std, 1, features), exact).to(options.device);
   position_ = Tensor::zeros({sizeof(DataPosition)}, DType::u8, options.device);
 }
 
-int64_t Batches::per_epoch() const { return divide_up(features_.size(0), options_.size); }
+// The rest of the card is left for the optimizer and the activations, whose size is not known here.
+void Batches::place_data(const Tensor& features, const Tensor& targets) {
+  const Device device = options_.device;
+  const size_t free = driver(device).free_bytes() / 4 + memory_use(device).cached / 4;
+  const size_t room = options_.device_bytes != 0 ? options_.device_bytes : free;
+  if (device == Device::cpu || features.device() != Device::cpu || features.bytes() + targets.bytes() <= room) {
+    features_ = features.to(device);
+    targets_ = targets.to(device);
+    return;
+  }
+  std::vector<Tensor> tensors{features};
+  if (targets.defined()) tensors.push_back(targets.to(Device::cpu));
+  stream_ = std::make_shared<RowStream>(tensors, order(), device, room);
+  features_ = stream_->ring(0);
+  if (targets.defined()) targets_ = stream_->ring(1);
+}
+
+RowOrder Batches::order() const {
+  return {rows_, options_.size, options_.shuffle, options_.seed, options_.part, options_.parts};
+}
+
+int64_t Batches::per_epoch() const { return order().per_epoch(); }
+
+double Batches::share() const { return order().shard(std::max<int64_t>(progress_->served - 1, 0)).share; }
 
 void Batches::seek(int64_t batch) {
   const Tensor position = Tensor::empty(position_.shape(), DType::u8);
-  *position.data<DataPosition>() = {batch / per_epoch(), batch % per_epoch() * options_.size};
+  *position.data<DataPosition>() =
+      stream_ ? DataPosition{0, batch % stream_->slots() * order().most_rows()} : order().shard(batch).position;
   position_.copy_from(position);
+  if (stream_) stream_->seek(batch);
   progress_->served = batch;
 }
 
 Batch Batches::next() {
-  const int64_t rows = features_.size(0), cols = features_.size(1);
-  const int64_t size = size_of_batch(progress_->served, options_.size, rows);
-  Batch batch{Tensor::empty({size, cols}, dtype_of(options_.precision), options_.device), {}};
+  const Shard shard = order().shard(progress_->served);
+  const int64_t ahead = follow_replays(shard.whole);
+  Batch batch{Tensor::empty({shard.count, features_.size(1)}, dtype_of(options_.precision), options_.device), {}};
   if (targets_.defined()) {
     Shape shape = targets_.shape();
-    shape[0] = size;
+    shape[0] = shard.count;
     batch.y = Tensor::empty(shape, targets_.dtype(), options_.device);
   }
-  backend::run(
-      options_.device,
-      GatherJob{rows, cols, size, options_.shuffle, options_.seed, position_.data<DataPosition>(), features_.buffer(),
-                mean_.buffer(), scale_.buffer(), batch.x.buffer(), static_cast<int64_t>(targets_.bytes()) / rows / 4,
-                targets_.data<uint32_t>(), batch.y.data<uint32_t>()});
-  follow_replays(size);
+  GatherJob job = order().job(shard);
+  if (stream_) {  // the host has picked the rows, so the kernel just goes round the ring
+    capture::before_launch([stream = stream_, ahead] { stream->take(ahead); });
+    job = {.rows = features_.size(0), .batch = shard.count, .stride = order().most_rows()};
+  }
+  job.cols = features_.size(1);
+  job.position = position_.data<DataPosition>();
+  job.features = features_.buffer(), job.mean = mean_.buffer(), job.scale = scale_.buffer(), job.x = batch.x.buffer();
+  job.target_words = static_cast<int64_t>(targets_.bytes()) / job.rows / 4;
+  job.targets = targets_.data<uint32_t>(), job.y = batch.y.data<uint32_t>();
+  backend::run(options_.device, job);
   ++progress_->served;
   return batch;
 }
 
-// A graph is right only while the batch that it would take has the size that it was captured with.
-void Batches::follow_replays(int64_t size) {
-  if (capture::current() == 0) return;
+// A graph is right only while the batch that it would take has the size that it was captured with. A step may take
+// several batches, and this returns how many it has taken already.
+int64_t Batches::follow_replays(int64_t size) {
+  if (capture::current() == 0) return 0;
   if (progress_->capture != capture::current()) *progress_ = {progress_->served, capture::current(), progress_->served};
-  const int64_t ahead = progress_->served - progress_->served_before_capture;  // a step may take several
-  capture::replay_only_if([=, progress = progress_, full = options_.size, rows = features_.size(0)] {
-    return size_of_batch(progress->served + ahead, full, rows) == size;
-  });
+  const int64_t ahead = progress_->served - progress_->served_before_capture;
+  if (stream_ && ahead > stream_->most_unread()) {
+    fail("Batches: this data is streamed, so a replayed step can take at most ", ahead, " batches of it");
+  }
+  capture::replay_only_if(
+      [=, progress = progress_, order = order()] { return order.shard(progress->served + ahead).whole == size; });
   capture::on_replay([progress = progress_] { ++progress->served; });
+  return ahead;
 }
 
 }  // namespace dl

@@ -1,5 +1,5 @@
 // Serves a data set in batches, epoch after epoch. The data stays on the device as it was stored, and one kernel
-// shuffles, gathers, standardises and converts each batch.
+// shuffles, gathers, standardises and converts each batch. Data that is too large for that is streamed from the host.
 #pragma once
 
 #include <memory>
@@ -7,6 +7,9 @@
 #include "tensor/tensor.hpp"
 
 namespace dl {
+
+struct RowOrder;
+class RowStream;
 
 struct BatchOptions {
   int64_t size = 256;
@@ -16,6 +19,10 @@ struct BatchOptions {
   uint64_t seed = 0;
   // One number for each feature, or undefined: a batch holds (feature - mean) / std. An infinite std gives 0.
   Tensor mean = {}, std = {};
+  // Data of more bytes than this is streamed to a card, and gives the same batches. 0: a quarter of what is free.
+  size_t device_bytes = 0;
+  // For several processes: each batch is cut into `parts`, and this one gets number `part`.
+  int part = 0, parts = 1;
 };
 
 struct Batch {
@@ -32,16 +39,25 @@ class Batches {
 
   int64_t per_epoch() const;
   void seek(int64_t batch);  // as if next() had been called that many times
+  bool streams() const { return stream_ != nullptr; }
+
+  // How much of the latest batch was in this part. If that is 0, next() gave a row that must count for nothing.
+  double share() const;
 
  private:
   struct Progress {
     int64_t served = 0;
     int64_t capture = 0, served_before_capture = 0;
   };
-  void follow_replays(int64_t size);
+  RowOrder order() const;
+  void place_data(const Tensor& features, const Tensor& targets);
+  int64_t follow_replays(int64_t size);
 
   BatchOptions options_;
-  Tensor features_, targets_, mean_, scale_;
+  int64_t rows_;
+  Tensor features_, targets_;  // on the device: all of the rows, or a stream's ring
+  std::shared_ptr<RowStream> stream_;
+  Tensor mean_, scale_;
   Tensor position_;                                                    // a DataPosition
   std::shared_ptr<Progress> progress_ = std::make_shared<Progress>();  // the host's copy, which decides batch shapes
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 
 #include "math/dtype.hpp"
@@ -46,6 +47,12 @@ class Driver {
   virtual void copy(void* to, const void* from, size_t bytes) { transfer(to, from, bytes); }  // within the device
   virtual void synchronize() {}
   virtual void end_overlap() {}  // the next kernel starts only when all before it have ended
+
+  // For data that is larger than the device. A card can read pinned memory on the host while it computes.
+  virtual size_t free_bytes() { return SIZE_MAX; }
+  virtual std::shared_ptr<char> pinned(size_t bytes);
+  // Begins after the work that is queued so far, and runs beside later work. The result waits for it.
+  virtual std::function<void()> upload(void* to, const void* from, size_t bytes);
 
   // Between these two, work is written down instead of done. The result does it, as often as it is called.
   virtual void begin_capture() {}

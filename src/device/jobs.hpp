@@ -162,16 +162,18 @@ struct UpdateJob {
 struct GatherJob {
   static constexpr const char* name = "gather";
   int64_t rows, cols, batch;
+  int64_t first, stride;  // the rows begin `first` after the position, which moves on by `stride`
   bool shuffle;
   uint64_t seed;
   DataPosition* position;
-  Buffer features, mean, scale, x;  // mean and scale have x's compute type
+  Buffer features, mean, scale, x;  // mean and scale have the type to compute in
   int64_t target_words;             // a row's target is this many 32-bit words
   const uint32_t* targets;
   uint32_t* y;
 
   HOST_DEVICE int64_t source_row(DataPosition at, int64_t i) const {
-    return shuffle ? shuffled(random_bits(seed, at.epoch), at.row + i, rows) : at.row + i;
+    const int64_t place = at.row + first + i;
+    return shuffle ? shuffled(random_bits(seed, at.epoch), place, rows) : place;
   }
 };
 

@@ -13,8 +13,13 @@ struct Recording {
   std::shared_ptr<Pool> pool;                // made when the step first touches a GPU
   std::set<std::shared_ptr<Storage>> older;  // memory from before the step that its kernels point to
   std::vector<std::function<bool()>> conditions;
-  std::vector<std::function<void()>> effects;
-  std::function<void()> launch;
+  std::vector<std::function<void()>> preparations, effects;
+  std::function<void()> graph;
+
+  void launch() const {
+    for (const auto& preparation : preparations) preparation();
+    graph();
+  }
 
   bool holds() const {
     return std::all_of(conditions.begin(), conditions.end(), [](const auto& condition) { return condition(); });
@@ -27,7 +32,7 @@ thread_local Recording* active = nullptr;
 void finish(Recording& recording) {
   active = nullptr;
   if (!recording.pool) return;
-  recording.launch = driver(recording.pool->device).end_capture();
+  recording.graph = driver(recording.pool->device).end_capture();
   recording.launch();
 }
 
@@ -60,7 +65,7 @@ std::function<void()> replayed(std::function<void()> step) {
     }
     if (recordings.size() == most_kept) recordings.erase(recordings.begin());
     Recording recording = record_step(step);
-    if (recording.launch) recordings.push_back(std::move(recording));
+    if (recording.graph) recordings.push_back(std::move(recording));
   };
 }
 
@@ -74,6 +79,10 @@ void replay_only_if(std::function<bool()> condition) {
 
 void on_replay(std::function<void()> effect) {
   if (current() != 0) active->effects.push_back(std::move(effect));
+}
+
+void before_launch(std::function<void()> preparation) {
+  current() != 0 ? active->preparations.push_back(std::move(preparation)) : preparation();
 }
 
 void note_work(Device device) {

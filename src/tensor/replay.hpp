@@ -13,13 +13,14 @@ namespace dl {
 // between the host and the device.
 std::function<void()> replayed(std::function<void()> step);
 
-// The rest is for code that keeps state on the host, such as Batches. Outside a replayed step it does nothing.
+// The rest is for code that keeps state on the host, such as Batches. Outside a replayed step it notes nothing.
 namespace capture {
 
 int64_t current();  // a number that no other capture has; 0 outside one
 
-void replay_only_if(std::function<bool()> condition);  // when it is false, the step is captured anew
-void on_replay(std::function<void()> effect);          // what the step did to host state, to be done again
+void replay_only_if(std::function<bool()> condition);   // when it is false, the step is captured anew
+void on_replay(std::function<void()> effect);           // what the step did to host state, to be done again
+void before_launch(std::function<void()> preparation);  // each time, the first too; or else at once
 
 void note_work(Device device);  // before anything is run on a device
 void note_use(const std::shared_ptr<Storage>& storage);
