@@ -159,7 +159,7 @@ bool launch_softmax(const SoftmaxJob& job) {
 bool launch_cross_entropy(const CrossEntropyJob& job) {
   const int team = team_for(divide_up(job.classes, held), block_size);
   const int threads = job.rows * team <= 1024 ? max(32, team_for(job.rows * team, 1024)) : block_size;
-  const dim3 grid(min(divide_up(job.rows * team, threads), int64_t{16} * card().multiprocessors));
+  const dim3 grid(min(divide_up(job.rows * team, threads), int64_t{4} * card().multiprocessors));
   with_floating_type(job.logits.type, [&]<typename T>(T) {
     launch(cross_entropy<T>, grid, Block(threads).overlapping(), job, team, GridSum<LossSums>(grid));
   });

@@ -131,14 +131,15 @@ bool launcher(const Job& job) {
 }
 
 // These kernels save launches and passes over memory, but multiply more slowly than cuBLASLt. The rule weighs one
-// against the other, in picoseconds as measured on an H100.
+// against the other, in picoseconds as measured on an H200.
 bool pays(const Offer<15>& offer) {
   const auto rows = static_cast<double>(offer.rows), inputs = static_cast<double>(offer.inputs);
   const auto hidden = static_cast<double>(offer.hidden), outputs = static_cast<double>(offer.outputs);
   const double weights = offer.hidden == 0 ? inputs * outputs : (offer.gated ? 3 : 2) * inputs * hidden;
   const double saved_per_row =
       offer.hidden == 0 ? 4 * (inputs + outputs) : (offer.gated ? 10 : 7) * hidden + 12 * inputs;
-  return rows * (0.023 * weights - saved_per_row) < (offer.hidden == 0 ? 10e6 : 20e6);
+  const bool aligned = (offer.inputs | offer.hidden | offer.outputs) % 8 == 0;  // or else the library is slow too
+  return rows * ((aligned ? 0.05 : 0.02) * weights - saved_per_row) < (offer.hidden == 0 ? 10e6 : 20e6);
 }
 
 bool accept(const Offer<15>& offer) {

@@ -144,7 +144,7 @@ __global__ void __launch_bounds__(32 * warps, 1)
         if (first_unit > 0) prefetch_rows<T>(job.dx, top);
       }
       wait_for_rows();
-      if (W <= 64 && threadIdx.x >= 128) idle_for(150 * units / chunk_units);
+      if (W <= 64 && threadIdx.x >= 128) idle_for(115 * units / chunk_units);
       const Sums<16, W> g = through_slice(job, key, weights, own, top, first_unit, units);
       __syncthreads();
       if (sums.unit < units) sums.add(all);

@@ -106,12 +106,11 @@ bool launch_backward(const WholeBlockBackwardJob& job) {
 // Every multiprocessor loads all the weights and writes a whole set of gradients, which takes many rows to pay off.
 bool accept(const Offer<16>& offer) {
   if (offer.inputs > 128 || !with_tensor_type(offer.type, [](auto) {})) return false;
-  if (offer.hidden == 0 && !tall_linear_fits(offer.inputs, offer.outputs)) return false;
-  if (offer.hidden > 0 &&
-      min(forward_slice(offer.inputs, offer.hidden), backward_slice(offer.inputs, offer.hidden)) == 0)
-    return false;
-  return offer.forced ||
-         (offer.rows >= (offer.hidden == 0 ? 160 : 48) * card().multiprocessors && offer.hidden <= 2048);
+  const int64_t rows_each = offer.rows / card().multiprocessors;
+  if (offer.hidden == 0) return tall_linear_fits(offer.inputs, offer.outputs) && (offer.forced || rows_each >= 160);
+  const int slice = backward_slice(offer.inputs, offer.hidden);
+  if (slice == 0 || forward_slice(offer.inputs, offer.hidden) == 0) return false;
+  return offer.forced || rows_each >= 48 * divide_up(offer.hidden, slice);
 }
 
 template <bool prefetching>

@@ -176,7 +176,12 @@ void start_kernel(const void* kernel, dim3 grid, dim3 block, size_t shared_bytes
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
-  const bool starts_early = overlap != Overlap::none && last_kernel_lets_next_start && card.overlap_launches;
+  // With no room beside the last kernel, an early start would pile blocks up in the same way.
+  static size_t last_shared_bytes = 0;
+  const bool has_room =
+      shared_bytes + std::exchange(last_shared_bytes, shared_bytes) + 1024 <= size_t(card.shared_bytes);
+  const bool starts_early =
+      overlap != Overlap::none && last_kernel_lets_next_start && card.overlap_launches && has_room;
   const cudaLaunchConfig_t config{grid, block, shared_bytes, stream(), &early, starts_early ? 1U : 0U};
   check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
   last_kernel_lets_next_start = overlap == Overlap::both_ends;
