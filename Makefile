@@ -3,6 +3,7 @@ NVCC      ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin
 CUDA      ?= $(if $(NVCC),1,0)
 CUDA_ARCH ?= $(or $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | tr -d . | grep -xEm1 '[0-9]+'),90)
 DNNL      ?= 1
+MPI       ?= 0
 MARCH     ?= native
 WERROR    ?= 0
 SANITIZE  ?= 0
@@ -66,6 +67,17 @@ ifeq ($(CUDA),1)
       $(filter-out -gencode arch=%,$(NVCC_FLAGS)) -gencode arch=compute_90a,code=sm_90a -DWITH_SM_90A
   endif
 endif
+
+ifeq ($(MPI),1)
+  MPI_INCLUDE := $(patsubst %,-isystem %,$(shell mpicc --showme:incdirs 2>/dev/null))
+  ifeq ($(MPI_INCLUDE),)
+    $(error MPI=1 needs Open MPI and its mpicc; on Debian and Ubuntu, install libopenmpi-dev)
+  endif
+  $(BUILD)/src/ranks/mpi.o: OPTIMIZE += $(MPI_INCLUDE)
+  LIBS += $(shell mpicc --showme:link)
+  CUDA_LIBS += $(if $(filter 1,$(CUDA)),-lnccl)
+endif
+
 DESCRIPTION := -DBUILT_VERSION='"$(VERSION)"' -DBUILT_MARCH='"$(MARCH)"' -DBUILT_CUDA='"$(or $(CUDA_NAME),none)"'
 
 # ---- Objects. Each kernel file is compiled twice: by nvcc for a card, and as plain C++ for the simulated device.
@@ -73,7 +85,7 @@ DESCRIPTION := -DBUILT_VERSION='"$(VERSION)"' -DBUILT_MARCH='"$(MARCH)"' -DBUILT
 # Most of the time that a small file takes goes on the standard library, so each folder in TOGETHER is compiled as one
 # file. A few files stay alone, as they have flags or a large library of their own.
 ALONE   := src/app/options.cpp src/app/version.cpp src/data/stb.cpp
-UNUSED  := src/cpu/product_$(if $(filter 1,$(DNNL)),plain,dnnl).cpp
+UNUSED  := src/cpu/product_$(if $(filter 1,$(DNNL)),plain,dnnl).cpp $(if $(filter 1,$(MPI)),,src/ranks/mpi.cpp)
 SOURCES := $(filter-out $(UNUSED),$(sort $(wildcard src/*/*.cpp)))
 KERNELS := $(sort $(wildcard kernels/day*.cu kernels/mine/*.cu))
 JOINED  := $(filter-out $(ALONE),$(filter $(TOGETHER:%=src/%/%),$(SOURCES)))
@@ -84,8 +96,8 @@ folders = $(foreach name,$(1),$(patsubst %,$(BUILD)/src/%.o,$(filter $(name),$(T
 on_card = $(if $(filter 1,$(CUDA)),$(patsubst %.cu,$(BUILD)/%.cuda.o,$(1)))
 
 # The slowest come first, so that no core waits at the end.
-ON_CARD := $(call on_card,$(KERNELS) kernels/runtime.cu)
-ON_HOST := $(call folders,data cpu autograd nn backend tensor device simulator) $(KERNELS:%.cu=$(BUILD)/%.simulated.o)
+ON_CARD := $(call on_card,$(KERNELS) kernels/runtime.cu $(if $(filter 1,$(MPI)),kernels/nccl.cu))
+ON_HOST := $(call folders,data cpu autograd nn backend tensor device ranks simulator) $(KERNELS:%.cu=$(BUILD)/%.simulated.o)
 LIBRARY := $(ON_CARD) $(ON_HOST)
 APP     := $(call folders,app)
 CHECK   := $(call folders,check)
@@ -189,7 +201,7 @@ lint: $(TIDY:%=tidy/%)
 	@scripts/lint.sh
 tidy/%: % FORCE
 	@echo "  tidy  $<"; clang-tidy --quiet --config-file=.clang-tidy $< -- -std=c++20 -Isrc \
-	  $(DEPS_INCLUDE:%=-isystem %) $(DESCRIPTION) $(AS_CPP) -fno-caret-diagnostics
+	  $(DEPS_INCLUDE:%=-isystem %) $(MPI_INCLUDE) $(DESCRIPTION) $(AS_CPP) -fno-caret-diagnostics
 
 bench: all
 	python3 bench/side_by_side.py

@@ -19,6 +19,7 @@ Step training_step(Trainer& t) {
     const Tensor output = t.model(x);
     const Tensor loss = t.classifies ? cross_entropy(output, y, {.meter = &t.meter}) : mse(output, y, &t.meter);
     loss.backward();
+    t.combine_ranks();  // under mpirun, each process had only its part of the batch
     t.optimizer.step();
   });
 }
@@ -39,6 +40,7 @@ void train(const Options& options) {
 
 int main(int argc, char** argv) {
   return exit_status_of([&] {
+    join_ranks();
     const Options options = parse_options({argv + 1, argv + argc});
     if (options.command == Command::train) train(options);
     if (options.command == Command::eval) eval(options);

@@ -9,6 +9,7 @@
 namespace dl::gpu {
 namespace {
 
+int card_number = 0;
 cudaStream_t queue = nullptr, side_queue = nullptr;
 bool last_kernel_lets_next_start = false;
 
@@ -22,8 +23,11 @@ Card find_card() {
     fail<InputError>("no NVIDIA GPU was found");
   }
   if (status != cudaSuccess) fail<InputError>("CUDA cannot start: ", cudaGetErrorString(status));
+  // Under mpirun, each rank on a machine takes another card.
+  if (const char* rank = std::getenv("OMPI_COMM_WORLD_LOCAL_RANK")) card_number = std::atoi(rank) % count;
+  check(cudaSetDevice(card_number), "choosing a card");
   cudaDeviceProp properties{};
-  check(cudaGetDeviceProperties(&properties, 0), "asking about the card");
+  check(cudaGetDeviceProperties(&properties, card_number), "asking about the card");
   const int capability = 10 * properties.major + properties.minor;
   cudaFuncAttributes built{};
   if (const cudaError_t loaded = cudaFuncGetAttributes(&built, nothing); loaded != cudaSuccess) {
@@ -39,12 +43,16 @@ Card find_card() {
           built.ptxVersion >= 90};
 }
 
+bool is_capturing(cudaStream_t which) {
+  cudaStreamCaptureStatus capturing{};
+  check(cudaStreamIsCapturing(which, &capturing), "asking about capture");
+  return capturing == cudaStreamCaptureStatusActive;
+}
+
 std::shared_ptr<CUevent_st> record_event() {
   cudaEvent_t event = nullptr;
   check(cudaEventCreate(&event), "making an event");
-  cudaStreamCaptureStatus capturing{};
-  check(cudaStreamIsCapturing(queue, &capturing), "asking about capture");
-  const bool in_graph = capturing == cudaStreamCaptureStatusActive;
+  const bool in_graph = is_capturing(queue);
   check(cudaEventRecordWithFlags(event, stream(), in_graph ? cudaEventRecordExternal : 0), "recording an event");
   // A graph records its events again at each replay, so those are never destroyed.
   return {event, [in_graph](cudaEvent_t done) { return in_graph ? cudaSuccess : cudaEventDestroy(done); }};
@@ -112,7 +120,11 @@ class CudaDriver : public Driver {
   void synchronize() override { check(cudaStreamSynchronize(stream()), "running kernels"); }
   void end_overlap() override { last_kernel_lets_next_start = false; }
   void begin_capture() override { begin_graph(); }
-  std::function<void()> end_capture() override { return end_graph(); }
+
+  std::function<void()> end_capture() override {
+    if (is_capturing(side_queue)) wait_for_side_stream();  // a step that throws may leave a branch open
+    return end_graph();
+  }
 
   std::function<double()> time(const std::function<void()>& work) override {
     const auto start = record_event();
@@ -128,6 +140,8 @@ class CudaDriver : public Driver {
 
 Driver& start() {
   static auto* const instance = new CudaDriver;
+  thread_local const cudaError_t chosen = cudaSetDevice(card_number);  // CUDA asks each thread anew
+  check(chosen, "choosing a card");
   return *instance;
 }
 
@@ -168,6 +182,8 @@ cudaStream_t side_stream() {
   check(cudaStreamWaitEvent(side_queue, mark(stream()).get()), "ordering streams");
   return side_queue;
 }
+
+void wait_for_side_stream() { check(cudaStreamWaitEvent(stream(), mark(side_queue).get()), "ordering streams"); }
 
 void start_kernel(const void* kernel, dim3 grid, dim3 block, size_t shared_bytes, Overlap overlap, void** arguments) {
   allow_shared_memory(kernel, shared_bytes);

@@ -18,6 +18,7 @@ cudaStream_t stream();
 
 // A second queue. What is put there waits for all that is in the first so far, and runs beside what comes later.
 cudaStream_t side_stream();
+void wait_for_side_stream();  // the first queue waits; the host does not
 
 void start_kernel(const void* kernel, dim3 grid, dim3 block, size_t shared_bytes, Overlap overlap, void** arguments);
 

@@ -101,10 +101,10 @@ std::string read_bytes(const std::string& path) {
   return bytes.str();
 }
 
-ProgramRun run_program(const std::string& command) {
+ProgramRun run_program(const std::string& command, const std::string& launcher) {
   const TempFolder folder;
-  const std::string line = "{ '" + environment("DAYLIGHT_BIN", ".") + "'/" + command + "; } >'" + folder / "out" +
-                           "' 2>'" + folder / "err" + "'";
+  const std::string line = "{ " + launcher + " '" + environment("DAYLIGHT_BIN", ".") + "'/" + command + "; } >'" +
+                           folder / "out" + "' 2>'" + folder / "err" + "'";
   const int status = std::system(line.c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_bytes(folder / "out"), read_bytes(folder / "err")};
 }

@@ -59,6 +59,6 @@ struct ProgramRun {
   int status;
   std::string out, err;
 };
-ProgramRun run_program(const std::string& command);
+ProgramRun run_program(const std::string& command, const std::string& launcher = "");  // such as "mpirun -n 2"
 
 }  // namespace dl::test

@@ -68,7 +68,7 @@ double seconds_per_step(const Step& step, Device device) {
     const double start = now();
     for (int64_t i = 0; i < count; ++i) step();
     synchronize(device);
-    return (now() - start) / static_cast<double>(count);
+    return ranks().largest(now() - start) / static_cast<double>(count);
   };
   mean_of(1);  // allocates, and captures the graph
   int64_t count = 1;

@@ -11,6 +11,7 @@
 #include <ctime>
 
 #include "nn/optimizer.hpp"
+#include "ranks/ranks.hpp"
 
 namespace dl::app {
 namespace {
@@ -29,23 +30,32 @@ struct ReaderLeft {};  // of stdout, as `head` does when it has enough
 
 constexpr const char* clear_line = "\r\033[K";
 
+void write_line(const std::string& line) {
+  std::string text = on_terminal() ? clear_line : "";
+  for (const char c : line) text += std::iscntrl(static_cast<unsigned char>(c)) != 0 ? '?' : c;
+  std::fputs((text + "\n").c_str(), stderr);
+}
+
+// Most errors strike every rank, and are said once. One that strikes a single rank is said by that rank.
 int report(const std::string& line, int status) {
-  say(line);
+  const bool shared = ranks().all_fail();
+  if (ranks().leads()) write_line(line);
+  if (!ranks().leads() && !shared) write_line(line + " (on rank " + std::to_string(ranks().own) + ")");
+  ranks().leave(status);
   return status;
 }
 
 }  // namespace
 
 void print(const std::string& text) {
+  if (!ranks().leads()) return;
   if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
   if (errno == EPIPE) throw ReaderLeft{};
   fail("cannot write to standard output: ", std::strerror(errno));
 }
 
 void say(const std::string& line) {
-  std::string text = on_terminal() ? clear_line : "";
-  for (const char c : line) text += std::iscntrl(static_cast<unsigned char>(c)) != 0 ? '?' : c;
-  std::fputs((text + "\n").c_str(), stderr);
+  if (ranks().leads()) write_line(line);
 }
 
 void show_status(const std::string& line) {
@@ -85,9 +95,7 @@ int exit_status_of(const std::function<void()>& program) {
   std::signal(SIGXFSZ, SIG_IGN);
   try {
     program();
-    return 0;
-  } catch (const ReaderLeft&) {
-    return 0;
+  } catch (const ReaderLeft&) {  // that is no failure
   } catch (const Interrupted& stop) {
     return report(stop.what(), 130);
   } catch (const InputError& error) {
@@ -99,6 +107,8 @@ int exit_status_of(const std::function<void()>& program) {
   } catch (const std::exception& error) {
     return report(std::string("error: ") + error.what(), 1);
   }
+  ranks().leave(0);
+  return 0;
 }
 
 std::string join(const std::vector<std::string>& words, const std::string& between) {

@@ -1,4 +1,5 @@
 // The program's dealings with its terminal: results on stdout, everything else on stderr, signals, the exit status.
+// Under mpirun, only rank 0 is heard.
 #pragma once
 
 #include <cstdint>

@@ -8,6 +8,7 @@
 #include "app/machine.hpp"
 #include "app/model.hpp"
 #include "app/version.hpp"
+#include "ranks/ranks.hpp"
 
 namespace dl::app {
 namespace {
@@ -235,6 +236,9 @@ void finish(Options& o) {
   o.data.task = o.task == "classify" ? Task::classify : o.task == "regress" ? Task::regress : Task::automatic;
   o.data.seed = o.seed;
   o.data.dtype = o.precision == "f64" ? DType::f64 : DType::f32;
+  if (ranks().count > 1 && o.command != Command::train && o.command != Command::bench) {
+    fail<InputError>("only training and bench can use several ranks. Run this without mpirun");
+  }
   if (o.blocks.empty()) fail<InputError>("--blocks needs at least one kind of block");
   if (o.steps.value_or(o.epochs.value_or(1)) == 0 && o.init.empty()) {
     fail<InputError>(o.steps ? "--steps" : "--epochs", " must be at least 1, unless --init gives the weights");

@@ -29,6 +29,7 @@ void Progress::introduce() const {
   say("model: " + describe(trainer_.architecture));
   say(fmt::format("training: {} steps of {} rows, {} to an epoch", with_commas(trainer_.steps),
                   with_commas(trainer_.batch), with_commas(trainer_.batches.per_epoch())));
+  if (ranks().count > 1) say(fmt::format("  {} ranks share each batch", ranks().count));
   if (trainer_.batches.streams()) say("  the data is streamed to the card; see --data-memory");
 }
 

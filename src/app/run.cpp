@@ -39,6 +39,8 @@ void check_meaning(const ModelFile& init, const Encoding& data) {
   if (old.classes != data.classes) say("note: " + init.path + " was trained on other classes");
 }
 
+std::string recorded_ranks() { return ranks().count == 1 ? "" : std::to_string(ranks().count); }
+
 [[noreturn]] void fail_after(int64_t step, const std::string& what) {
   fail<NonFiniteLoss>(what, " after step ", step, "; try a lower learning rate, or clipping");
 }
@@ -61,8 +63,11 @@ Run::Run(const Options& options)
   saved_ ? restore() : begin();
   saved_.reset();
   init_.reset();
+  trainer_.take_own_state();
+  require_same_run();
 
-  if (!done() || !folder_.has(file::metrics)) {  // lines from after the checkpoint will come again
+  // Lines from after the checkpoint will come again.
+  if (ranks().leads() && (!done() || !folder_.has(file::metrics))) {
     std::string metrics = progress_.csv_header();
     for (size_t epoch = 0; epoch < progress_.epochs.size(); ++epoch) metrics += progress_.csv_line(epoch);
     write_file(folder_ / file::metrics, metrics);
@@ -77,7 +82,9 @@ Options Run::read_options(const Options& typed) {
   if (typed.resume.empty()) return typed;
   saved_ = read_model_file(folder_ / (folder_.has(file::checkpoint) ? file::checkpoint : file::start));
   if (saved_->text("fingerprint").empty()) fail<InputError>(saved_->path, " is not a checkpoint of train_mlp");
-  return resumed_options(saved_->metadata, typed);
+  Options options = resumed_options(saved_->metadata, typed);
+  if (saved_->text("ranks") != recorded_ranks()) options.threads = typed.threads;  // the cores are shared out anew
+  return options;
 }
 
 void Run::load_data() {
@@ -101,7 +108,18 @@ void Run::load_data() {
   if (init_) check_meaning(*init_, data_.encoding);
 }
 
-void Run::begin() { save_safetensors(folder_ / file::start, {{}, record()}); }
+void Run::begin() {
+  if (ranks().leads()) save_safetensors(folder_ / file::start, {{}, record()});
+}
+
+// Each rank reads the files for itself, and on another machine the same names may hold something else.
+void Run::require_same_run() const {
+  Metadata settings = record();
+  for (const char* own : {"--data", "--test", "--init", "--threads"}) settings.erase(own);
+  std::string text;
+  for (const auto& [name, value] : settings) text.append(name).append(value);
+  ranks().require_same("data, options and checkpoint", text);
+}
 
 void Run::restore() {
   step_ = first_step_ = parse_whole(saved_->path + ": step", saved_->text("step"), 0, trainer_.steps);
@@ -118,6 +136,9 @@ void Run::restore() {
   }
   if (done()) return say("This run is finished already.");
   say("resuming after step " + with_commas(step_));
+  if (saved_->text("ranks") != recorded_ranks()) {
+    return say("note: the number of ranks has changed, so the run's bytes may differ from an unbroken run's");
+  }
   Metadata here = record();
   for (const char* option : {"--device", "--threads", "--kernels"}) {
     if (here[option] == saved_->text(option)) continue;
@@ -134,9 +155,9 @@ void Run::after_step() {
   const bool ends_epoch = step_ % trainer_.batches.per_epoch() == 0;
   if (waited || ends_epoch) trainer_.optimizer.check();
   if (waited) progress_.show(step_, pace_.seconds_per_step());
-  if (ends_epoch) end_epoch(tester_.score(trainer_.model));
-  stop_if_interrupted();
-  if (waited && now() >= checkpoint_due_) save_checkpoint();
+  if (ends_epoch && ranks().leads()) end_epoch(tester_.score(trainer_.model));
+  if (waited || ranks().count == 1) stop_if_interrupted();  // ranks must agree on it, which takes time
+  if (waited && ranks().leads() && now() >= checkpoint_due_) save_checkpoint();
 }
 
 void Run::end_epoch(const Scores& scores) {
@@ -150,8 +171,9 @@ void Run::end_epoch(const Scores& scores) {
 }
 
 void Run::stop_if_interrupted() {
-  if (!interrupted() || done()) return;
-  save_checkpoint();
+  if (ranks().largest(interrupted() ? 1 : 0) == 0 || done()) return;
+  if (ranks().leads()) save_checkpoint();
+  ranks().wait_for_all();
   fail<Interrupted>("Stopped and saved after step ", with_commas(step_), ". Go on with: train_mlp --resume ",
                     folder_.path());
 }
@@ -177,6 +199,7 @@ Metadata Run::record() const {
   metadata.insert({{"format_version", std::to_string(format_version)},
                    {"fingerprint", fingerprint_},
                    {"step", std::to_string(step_)}});
+  if (ranks().count > 1) metadata["ranks"] = recorded_ranks();
   return metadata;
 }
 
@@ -193,6 +216,7 @@ void Run::save_checkpoint() {
 }
 
 void Run::finish() {
+  if (!ranks().leads()) return trainer_.optimizer.check();
   // The final figures come from the saved weights in f32, as those of `eval` do.
   const TensorFile model_file = contents();
   const Machine exact{machine_.device, Precision::f32, machine_.data_bytes};

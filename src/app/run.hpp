@@ -1,4 +1,5 @@
-// All of a training run but its step: the data, progress, checkpoints and the files that it leaves.
+// All of a training run but its step: the data, progress, checkpoints and the files that it leaves. Under mpirun,
+// rank 0 alone tests and writes.
 #pragma once
 
 #include "app/evaluate.hpp"
@@ -25,6 +26,7 @@ class Run {
   void load_data();
   void begin();
   void restore();
+  void require_same_run() const;
 
   void end_epoch(const Scores& scores);
   void stop_if_interrupted();

@@ -10,6 +10,7 @@
 #include <fstream>
 
 #include "math/error.hpp"
+#include "ranks/ranks.hpp"
 
 namespace dl::app {
 namespace {
@@ -37,7 +38,8 @@ std::string make_dated_folder() {
 }  // namespace
 
 RunFolder::RunFolder(const std::string& out, const std::string& resume)
-    : path_(resume.empty() ? out : resume), is_new_run_(resume.empty()) {
+    : path_(resume.empty() ? out : resume), is_new_run_(resume.empty() && ranks().leads()) {
+  if (!ranks().leads()) return;
   if (!is_new_run_) {
     if (!out.empty() && !is_same_file(out, resume)) fail<InputError>("--out cannot change under --resume");
     lock("--resume");

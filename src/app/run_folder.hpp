@@ -15,6 +15,7 @@ constexpr const char *model = "model.safetensors", *checkpoint = "checkpoint.saf
 class RunFolder {
  public:
   // With `resume`, that folder. Otherwise `out`, which must hold no run, or else a new folder under runs/.
+  // Under mpirun that is rank 0's job. The others may only read, and only the folder to resume.
   RunFolder(const std::string& out, const std::string& resume);
   ~RunFolder();  // a new run that saved nothing leaves nothing, so its --out can be tried again
   RunFolder(const RunFolder&) = delete;

@@ -8,6 +8,7 @@
 #include "app/console.hpp"
 #include "autograd/random.hpp"
 #include "device/course.hpp"
+#include "math/random.hpp"
 
 namespace dl::app {
 namespace {
@@ -61,10 +62,36 @@ Trainer::Trainer(const Options& options, Machine machine, const Architecture& ar
       model(new_model(options, machine, architecture, batch)),
       batches(examples.features, examples.targets,
               {batch, machine.device, machine.precision, !options.no_shuffle, static_cast<uint64_t>(options.seed),
-               examples.mean, examples.std, machine.data_bytes}),
+               examples.mean, examples.std, machine.data_bytes, ranks().own, ranks().count}),
       steps(choose_steps(options, batches.per_epoch())),
       optimizer(new_optimizer(options, model, options.schedule == "cosine" ? cosine(steps) : Schedule{})),
-      meter(machine.device) {}
+      meter(machine.device) {
+  if (ranks().count == 1) return;
+  ranks().require_same("model and --precision", describe(architecture) + name_of(machine.precision));
+  sums = &all_reduce(machine.device);
+  buckets.emplace(model.parameters(), *sums, [this] { return batches.share(); });
+}
+
+void Trainer::combine_ranks() {
+  if (!buckets) return;
+  if (batches.share() == 0) meter.reset();
+  sums->start(meter.state().buffer(), meter.state().count());
+  buckets->finish();
+  if (!ranks().leads()) meter.reset();
+}
+
+// With the same keys, all ranks would drop the same elements of their rows.
+void Trainer::take_own_state() {
+  if (ranks().leads()) return;
+  meter.reset();
+  for (const auto& [name, keys] : model.state()) {
+    if (!name.ends_with("keys")) continue;
+    const Tensor on_host = keys.to(Device::cpu);
+    uint64_t& seed = on_host.data<KeySource>()->seed;
+    seed = random_bits(~seed, ranks().own);
+    keys.copy_from(on_host);
+  }
+}
 
 NamedTensors Trainer::state() const {
   NamedTensors all = {{"state.meter", meter.state()}};
@@ -79,7 +106,7 @@ bool Pace::count_step() {
   if (++queued_ < stride_) return false;
   synchronize(device_);
   const double time = now();
-  seconds_per_step_ = std::max(time - last_wait_, 1e-9) / static_cast<double>(queued_);
+  seconds_per_step_ = std::max(ranks().largest(time - last_wait_), 1e-9) / static_cast<double>(queued_);
   stride_ = std::clamp<int64_t>(std::llround(0.1 / seconds_per_step_), 1, 4 * stride_);
   queued_ = 0;
   last_wait_ = time;

@@ -5,6 +5,7 @@
 #include "data/batches.hpp"
 #include "nn/loss.hpp"
 #include "nn/optimizer.hpp"
+#include "ranks/buckets.hpp"
 
 namespace dl::app {
 
@@ -16,6 +17,11 @@ struct Trainer {
   // All that training changes, besides the weights and the position in the data.
   NamedTensors state() const;
 
+  // Under mpirun, the gradients and rank 0's meter become those of the whole batch. Otherwise it does nothing.
+  void combine_ranks();
+  // For when state() is that of rank 0, as it is at the start and after a resume.
+  void take_own_state();
+
   Machine machine;
   Architecture architecture;
   bool classifies;
@@ -25,6 +31,8 @@ struct Trainer {
   int64_t steps;  // of the whole run
   Optimizer optimizer;
   LossMeter meter;
+  AllReduce* sums = nullptr;  // these two only under mpirun
+  std::optional<Buckets> buckets;
 };
 
 // examples/train_mlp.cpp defines the step. Training, compare and bench are all handed that one.
@@ -32,7 +40,8 @@ using Step = std::function<void()>;
 using MakeStep = Step (*)(Trainer&);
 
 // The host can queue steps far faster than a GPU runs them. Waiting after each one would leave the GPU idle, and
-// never waiting would make Ctrl-C slow. So the host waits about ten times a second.
+// never waiting would make Ctrl-C slow. So the host waits about ten times a second, and all
+// ranks do so after the same steps.
 class Pace {
  public:
   explicit Pace(Device device);

@@ -66,6 +66,7 @@ Tensor loss_scale_of(const NodeList& nodes) {
 class Sweep {
  public:
   void send(const std::shared_ptr<Node>& to, Tensor gradient) {
+    if (to->take_gradient) return to->take_gradient(gradient);
     if (to->name == nullptr) return static_cast<void>(for_leaves_.emplace_back(to, std::move(gradient)));
     gradient = backend::cast(gradient, to->dtype);
     Tensor& sum = waiting_[to.get()];

@@ -28,6 +28,8 @@ struct Node {
   Tensor gradient;
   Tensor loss_scale;           // see LossScale in math/update.hpp
   int64_t set_in_capture = 0;  // the capture that last set the gradient
+  // If set, it gets each gradient as soon as an op has made it, still scaled, and the leaf keeps none. See day 19.
+  std::function<void(const Tensor&)> take_gradient;
 };
 
 // Returns `output`, joined to the graph if any input is in it.
@@ -36,6 +38,7 @@ bool is_recorded(const std::vector<Tensor>& inputs);  // whether record() would
 
 inline bool is_leaf(const Tensor& tensor) { return tensor.node && tensor.node->name == nullptr; }
 void add_gradient(const std::shared_ptr<Node>& leaf, Tensor gradient);
+void set_gradient(const std::shared_ptr<Node>& leaf, const Tensor& gradient);
 
 // While one of these lives, ops on this thread record nothing.
 class NoGrad {

@@ -14,13 +14,13 @@ const Tensor& gradient_of(const std::shared_ptr<Node>& leaf) {
   return leaf->gradient;
 }
 
+}  // namespace
+
 void set_gradient(const std::shared_ptr<Node>& leaf, const Tensor& gradient) {
   leaf->gradient = gradient;
   leaf->set_in_capture = capture::current();
   capture::on_replay([=] { leaf->gradient = gradient; });
 }
-
-}  // namespace
 
 // Later gradients are added in place, so the first must not share its memory with anything else.
 void add_gradient(const std::shared_ptr<Node>& leaf, Tensor gradient) {

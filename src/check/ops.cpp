@@ -1,6 +1,7 @@
 #include "check/ops.hpp"
 
 #include "daylight.hpp"
+#include "ranks/buckets.hpp"
 
 namespace dl::check {
 namespace {
@@ -278,6 +279,14 @@ void add_training(Table& table) {
                      .mean = full({width}, 4, DType::f64),
                      .std = full({width}, 3, DType::f64)});
     return batches.next().x;
+  });
+  const auto gradients = [](Size s) {
+    return Inputs{{"matrix", {s.rows, s.width}, -1, 1, Role::target}, {"vector", {s.width}, -1, 1, Role::target}};
+  };
+  add("pack", Topic::ranks, gradients, [](In x) {
+    Tensor bucket = Tensor::empty({x[0].count() + x[1].count()}, x[0].dtype(), x[0].device());
+    pack_gradients(x, {bucket.view(x[0].shape()), bucket.view(x[1].shape(), x[0].count())}, 0.3);
+    return bucket;
   });
 }
 

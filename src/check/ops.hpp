@@ -49,7 +49,8 @@ enum class Topic {
   linear,
   block,
   update,
-  data
+  data,
+  ranks
 };
 
 struct Op {

@@ -156,6 +156,11 @@ std::string examine_day(const Options& options, Device device, Score& total) {
   say(options, device == Device::cuda ? "On " + card.name + "."
                                       : "The kernels run on the CPU, on a simulated card, so there are no timings.");
   if (lacking) say(options, "This day needs " + needs(lesson) + ", so only a part of it can be checked here.");
+  if (lesson.day == 19) {
+    say(options,
+        "This checks the packing. The sums need make MPI=1, mpirun and a card for each rank (or just CPUs);\n"
+        "see docs/several_gpus.md.");
+  }
 
   std::string results;
   for (const Version& version : versions) {

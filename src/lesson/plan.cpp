@@ -50,6 +50,7 @@ Plan plan_for(int day, Device device) {
     // A block's other products are cuBLASLt's.
     case 18: return {{block}, sizes({{7, 13, 5}, {150, 264, 264}}), bf16, compute,
                      {{"gated block silu", {4096, 1024, 2816}, 3, 6}, {"gated block silu", {8192, 4096, 14336}, 3, 6}}};
+    case 19: return {{ranks}, rows, f32, memory, {{"pack", large, 2, 0}}};
     default: fail("src/lesson/plan.cpp does not say how to check day ", day);
   }
   // clang-format on

@@ -11,6 +11,7 @@
 
 #include "device/layout.hpp"
 #include "simulator/cuda.hpp"
+#include "simulator/host.hpp"
 
 namespace dl::gpu {
 namespace {
@@ -107,3 +108,5 @@ void submit(dim3 grid, dim3 block, size_t shared_bytes, std::function<void()> th
 }
 
 }  // namespace dl::gpu
+
+void dl::simulate(std::function<void()> work) { gpu::instance().submit(std::move(work)); }

@@ -1,0 +1,110 @@
+#include "ranks/buckets.hpp"
+
+#include <algorithm>
+
+#include "autograd/graph.hpp"
+#include "backend/fused.hpp"
+#include "cpu/loops.hpp"
+#include "ranks/pack_job.hpp"
+
+namespace dl {
+namespace {
+
+bool pack_on_cpu(const PackJob& job) {
+  with_compute_type(job.type, [&]<typename C>(C) {
+    for (int p = 0; p < job.piece_count; ++p) {
+      const auto* from = static_cast<const C*>(job.pieces[p].from);
+      auto* to = static_cast<C*>(job.pieces[p].to);
+      cpu::for_each_run(job.pieces[p].count, cpu::piece, [&, factor = job.factor<C>()](int64_t first, int64_t count) {
+        for (int64_t i = first; i < first + count; ++i) to[i] = weighted(from[i], factor);
+      });
+    }
+  });
+  return true;
+}
+
+const cpu::Loops loops{pack_on_cpu};
+
+// Places are aligned as tensors of their own would be. The gaps between them hold zeros.
+int64_t room_for(const Parameter& parameter) { return round_up(parameter.master().count(), 64); }
+
+}  // namespace
+
+void pack_gradients(const std::vector<Tensor>& gradients, const std::vector<Tensor>& places, double share,
+                    const Tensor& loss_scale) {
+  std::vector<Tensor> wide;
+  std::vector<PackPiece> pieces;
+  for (size_t i = 0; i < places.size(); ++i) {
+    wide.push_back(backend::cast(gradients[i], places[i].dtype()));
+    pieces.push_back({wide[i].buffer().data, places[i].buffer().data, places[i].count()});
+  }
+  backend::run(places[0].device(), PackJob{places[0].dtype(), pieces.data(), static_cast<int>(pieces.size()), share,
+                                           loss_scale.data<LossScale>()});
+}
+
+// Backward reaches the last layer first. The buckets are fixed here, not filled in the order that gradients come,
+// since a rank with fewer rows may run other kernels and see another order.
+Buckets::Buckets(const std::vector<Parameter>& parameters, AllReduce& all_reduce, std::function<double()> share,
+                 size_t bytes)
+    : all_reduce_(all_reduce), share_(std::move(share)) {
+  std::vector<Parameter> members;
+  size_t filled = 0;
+  for (size_t i = parameters.size(); i-- > 0;) {
+    members.push_back(parameters[i]);
+    filled += parameters[i].master().bytes();
+    if (filled < bytes && i > 0) continue;
+    add_bucket(members);
+    members.clear();
+    filled = 0;
+  }
+}
+
+Buckets::~Buckets() {
+  for (const Bucket& bucket : buckets_) {
+    for (const auto& leaf : bucket.leaves) leaf->take_gradient = nullptr;
+  }
+}
+
+void Buckets::add_bucket(const std::vector<Parameter>& parameters) {
+  int64_t count = 0, offset = 0;
+  for (const Parameter& parameter : parameters) count += room_for(parameter);
+  Bucket bucket{Tensor::zeros({count}, parameters[0].master().dtype(), parameters[0].master().device())};
+  for (const Parameter& parameter : parameters) {
+    const auto& leaf = parameter.value().node;
+    leaf->take_gradient = [this, number = buckets_.size(), place = bucket.places.size()](const Tensor& gradient) {
+      Tensor& arrived = buckets_[number].arrived[place];
+      if (arrived.defined() || number < sent_) fail("Buckets: a parameter got a second gradient before finish()");
+      arrived = gradient;
+      send_full_buckets();
+    };
+    bucket.leaves.push_back(leaf);
+    bucket.places.push_back(bucket.all.view(leaf->shape, offset));
+    offset += room_for(parameter);
+  }
+  bucket.arrived.resize(parameters.size());
+  buckets_.push_back(std::move(bucket));
+}
+
+void Buckets::send_full_buckets() {
+  for (; sent_ < buckets_.size(); ++sent_) {
+    Bucket& bucket = buckets_[sent_];
+    if (!std::all_of(bucket.arrived.begin(), bucket.arrived.end(), std::mem_fn(&Tensor::defined))) return;
+    backend::finish_weight_gradients();
+    pack_gradients(bucket.arrived, bucket.places, share_(), bucket.leaves[0]->loss_scale);
+    std::fill(bucket.arrived.begin(), bucket.arrived.end(), Tensor());
+    // If one rank's loss is not finite, all must skip the update. The flag is 0 or 1, so its halves add up as i32.
+    if (sent_ == 0) all_reduce_.start({&driver(bucket.all.device()).faults->loss_not_finite, DType::i32}, 2);
+    all_reduce_.start(bucket.all.buffer(), bucket.all.count());
+  }
+}
+
+void Buckets::finish() {
+  if (sent_ < buckets_.size()) fail("Buckets: a parameter got no gradient, so the ranks cannot add theirs up");
+  all_reduce_.finish();
+  for (const Bucket& bucket : buckets_) {
+    for (size_t i = 0; i < bucket.leaves.size(); ++i) set_gradient(bucket.leaves[i], bucket.places[i]);
+  }
+  sent_ = 0;
+}
+
+}  // namespace dl
