@@ -9,7 +9,7 @@ WERROR    ?= 0
 SANITIZE  ?= 0
 BUILD     ?= build
 BIN       ?= .
-TOGETHER  ?= data app cpu autograd nn backend tensor lesson
+TOGETHER  ?= data app cpu autograd nn backend tensor ranks lesson
 PREFIX    ?= /usr/local
 DIST_ARCH ?= 75 80 90
 VERSION   := 0.1.0
@@ -84,7 +84,7 @@ DESCRIPTION := -DBUILT_VERSION='"$(VERSION)"' -DBUILT_MARCH='"$(MARCH)"' -DBUILT
 
 # Most of the time that a small file takes goes on the standard library, so each folder in TOGETHER is compiled as one
 # file. A few files stay alone, as they have flags or a large library of their own.
-ALONE   := src/app/options.cpp src/app/version.cpp src/data/stb.cpp
+ALONE   := src/app/options.cpp src/app/version.cpp src/data/stb.cpp src/ranks/mpi.cpp
 UNUSED  := src/cpu/product_$(if $(filter 1,$(DNNL)),plain,dnnl).cpp $(if $(filter 1,$(MPI)),,src/ranks/mpi.cpp)
 SOURCES := $(filter-out $(UNUSED),$(sort $(wildcard src/*/*.cpp)))
 KERNELS := $(sort $(wildcard kernels/day*.cu kernels/mine/*.cu))

@@ -23,7 +23,7 @@ RowStream::RowStream(const std::vector<Tensor>& tensors, const RowOrder& order, 
 RowStream::~RowStream() {
   try {
     for (int chunk = 0; chunk < chunks; ++chunk) wait_for(chunk);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a card that has failed copies nothing more
+  } catch (const Error&) {  // a card that has failed copies nothing more
   }
 }
 
