@@ -1,8 +1,9 @@
-// Day 1: a first kernel, and elementwise math.
+// Day 1: a first kernel, and elementwise math. Look up launch() and blocks_for() in gpu.cuh as you meet them.
 //
 // A GPU is about a hundred small processors, called multiprocessors, beside a memory of their own. The CPU (the "host")
 // hands it a *kernel*: a function that many *threads* run at once, each knowing only its own number. Threads come in
-// *blocks* of up to 1024, a block stays on one multiprocessor, and all the blocks of a launch are its *grid*.
+// *blocks* of up to 1024, a block stays on one multiprocessor, and all the blocks of a *launch*, one call of a kernel,
+// are its *grid*. CUDA tells a thread its place in blockIdx.x and threadIdx.x, and the size of a block in blockDim.x:
 //
 //   element     0   1  ... 255 | 256 257 ... 511 | 512 ... 599   (600 ... 767 do not exist)
 //   blockIdx.x         0       |        1        |        2
@@ -12,9 +13,9 @@
 // output, and owes the gradient by each input. By the chain rule that is da = dy * df/da, and db = dy * df/db.
 // math/binary.hpp has each f beside its derivatives.
 //
-// Cost. Adding f32 numbers moves 12 bytes for one addition. A card does some 20 additions in the time that it moves one
-// byte, so the time is all memory: the best possible kernel runs as fast as a plain copy. That is the *ceiling* that
-// ./lesson compares with.
+// Cost. Adding f32 numbers (32-bit floats) moves 12 bytes for one addition. A card does some 10 additions in the time
+// that it moves one byte, so the time is all memory: the best possible kernel runs as fast as a plain copy. That is the
+// *ceiling* that ./lesson compares with.
 #include "gpu.cuh"
 
 namespace dl::gpu {
@@ -29,7 +30,7 @@ __global__ void add(const float* a, const float* b, float* out, int64_t count) {
 }
 
 // A *launcher* runs on the host. It is given a job (device/jobs.hpp), and either starts kernels and returns true, or
-// returns false to say that it does not cover this job.
+// returns false to say that it does not cover this job. A job with a dy asks for the gradients.
 bool launch_add(const BinaryJob& job) {
   const bool plain_arrays = job.extents.rank == 1 && job.a.strides[0] == 1 && job.b.strides[0] == 1;
   if (!job.function.is<math::Add>() || job.dy) return false;
@@ -42,8 +43,12 @@ bool launch_add(const BinaryJob& job) {
 
 // ---- Version 2: any function, any number type, any layout.
 //
-// The job itself is the argument: a launch copies it to the GPU. C is the type to compute in, float or double. Strides
-// (device/layout.hpp) turn the element's number into each operand's offset, which is all that broadcasting is.
+// The job itself is the argument: a launch copies it to the GPU. C is the type to compute in, float or double, and
+// load() and store() convert from and to the type in memory. visit() is a switch that calls the lambda with the job's
+// function.
+//
+// An operand's *stride* along an axis is how far one step along that axis moves it in memory (device/layout.hpp).
+// Adding one row to every row of a matrix, which is called *broadcasting*, is just a stride of 0 down the rows.
 //
 // A multiprocessor runs threads in *warps* of 32, which share one instruction at a time. If they disagree at an `if`,
 // the warp runs both sides. Here every thread picks the same function and type, so those choices cost little.

@@ -9,8 +9,9 @@
 //   f'(x) = s + x s (1 - s)                            by the product rule
 //
 // Typed in like that it fails at the edges. In f32, s(20) rounds to 1, so 1 - s is 0 where it should be 2e-9; and
-// f(-inf) is -inf * 0, which is NaN. math/activation.hpp has forms that hold everywhere. They are marked HOST_DEVICE,
-// which compiles a function for both the CPU and the GPU, so the kernels here and the CPU's loops share them.
+// f(-inf) is -inf * 0, which is NaN. math/activation.hpp has forms that hold everywhere. A function that a kernel
+// calls must be marked __device__. These are marked HOST_DEVICE, which compiles them for the CPU as well, so the
+// kernels here and the CPU's loops share them.
 //
 // Cost. Forward reads x and writes y. Backward reads x and dy and writes dx. It works out s again rather than keep it
 // from forward: some 20 instructions are cheaper than 8 more bytes of traffic.

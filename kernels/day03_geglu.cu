@@ -8,8 +8,12 @@
 //   dgate = dy * up * f'(gate)
 //   dup   = dy * f(gate)
 //
-// Here f(x) = x s(v), with s the sigmoid and v = 2 sqrt(2 / pi) (x + 0.044715 x^3). By the product and chain rules,
-// f'(x) = s(v) + x s(v) (1 - s(v)) v'(x). At gate = 1, up = 2, dy = 3: y = 1.682384, dgate = 6.497785, dup = 2.523576.
+// Here f(x) = x s(v), GELU's usual approximation (GeluTanh), with s the sigmoid and
+// v = 2 sqrt(2 / pi) (x + 0.044715 x^3). By the product and chain rules,
+//
+//   f'(x) = s(v) + x s(v) (1 - s(v)) v'(x)
+//
+// At gate = 1, up = 2, dy = 3: y = 1.682384, dgate = 6.497785, dup = 2.523576.
 //
 // Cost. Forward must read two numbers and write one. Backward must read three and write two.
 #include "gpu.cuh"
@@ -111,9 +115,9 @@ const Day day(3, "GEGLU",
                {"fused", "one kernel each way, so nothing is read twice", {launch_forward, launch_backward}}});
 
 // Exercises.
-// 1. Write a fused forward for f32 and GEGLU alone, with plain float pointers. How much of version 2's time was
-//    the price of being general?
-// 2. Swap gate and up in it. Could a test with gate = up have noticed?
+// 1. kernels/mine/README.md has a fused forward for f32 and GEGLU alone, with plain float pointers. Add its backward.
+//    How much of version 2's time was the price of being general?
+// 2. Swap gate and up in the forward. Could a test with gate = up have noticed?
 
 }  // namespace
 }  // namespace dl::gpu

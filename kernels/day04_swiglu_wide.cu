@@ -18,9 +18,9 @@ namespace {
 
 // ---- Version 1: day 3's kernel on bf16.
 //
-// It moves half the bytes, and does not take half the time. A load takes some 600 clock ticks to come back, so to keep
-// memory busy, each multiprocessor must have about 16 KB on the way at every moment. It holds at most 2048 threads,
-// and these ask for 4 bytes each.
+// It moves half the bytes, and does not take half the time. A load from busy memory takes over half a microsecond, so
+// to keep it busy, each multiprocessor must have about 16 KB on the way at every moment. It holds at most 2048
+// threads, and these ask for 4 bytes each.
 
 __global__ void swiglu(const BFloat16* gate, const BFloat16* up, BFloat16* y, int64_t count) {
   const int64_t i = thread_number();
@@ -40,7 +40,8 @@ bool launch_swiglu(const GluForwardJob& job) {
 //   elements   0 .. 7    8 .. 15   16 .. 23      a warp reads 512 bytes in a row with one instruction
 //
 // Eight times the bytes are on the way, and the work of finding an address is shared by eight elements. Memory
-// is now so quick that there is time for only some 30 instructions an element, so the activation is made cheaper too.
+// is now so quick that there is time for only a few dozen instructions an element, so with_activation() makes the
+// activation cheaper too. A thread's 16 bytes are a *pack*.
 
 template <typename T, int N = pack_size<T>>
 __global__ void glu_forward(GluForwardJob job) {
@@ -199,6 +200,7 @@ bool launch_binary(const BinaryJob& job) {
   });
 }
 
+// Day 1's copy, for casts and fills.
 template <typename From, typename To, int N = pack_size<To>>
 __global__ void copy(CopyJob job, int64_t rows, int64_t cols) {
   const PackPlace<N> place(rows, cols);
@@ -228,7 +230,8 @@ const Day day(4, "SwiGLU, 16-bit types, wide loads",
                  launch_binary, launch_copy}}});
 
 // Exercises.
-// 1. Copy glu_forward with N = 2 and N = 4. How much of the gain does each bring?
+// 1. Copy glu_forward and its launcher, with 2 and then 4 in place of pack_size<T>. How much of the gain does each
+//    bring in bf16?
 // 2. Use store_aligned() in place of store_pack(). Which of ./lesson's shapes breaks it, and why?
 
 }  // namespace

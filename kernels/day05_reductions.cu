@@ -1,7 +1,8 @@
 // Day 5: reductions. Read reduce.cuh beside it, from version 3 on.
 //
 // A sum, a mean or a maximum makes one number out of many, so for the first time threads must work together. Any axis
-// of any tensor is the middle one of x[outer, length, inner].
+// of any tensor is the middle one of x[outer, length, inner]: the sums of a matrix's rows have inner = 1, and those of
+// its columns outer = 1.
 //
 // Formula. y = x_1 + ... + x_n. Each x_i moves y one for one, so dx_i = dy: backward is day 1's copy with a stride of
 // 0. For a maximum, only the largest x_i moves y, and it gets all of dy.
@@ -48,6 +49,8 @@ bool launch_serial(const ReduceJob& job) {
 //   a      b      c   d
 //   a+c    b+d
 //   a+c+b+d
+//
+// The launcher asks for the shared memory, in bytes, beside the size of the block.
 
 __global__ void sum_by_tree(ReduceJob job) {
   float* sums = shared_memory<float>();
@@ -71,10 +74,11 @@ bool launch_tree(const ReduceJob& job) {
 // ---- Version 3: fit the threads to the shape.
 //
 // Memory is read in runs of 32 bytes or more, so a warp should read neighbouring addresses; such reads are *coalesced*.
-// If inner is 1, neighbours belong to one output, and a *team* of lanes (the threads of a warp) shares it. They add up
-// by *shuffles*, which read another lane's register with no shared memory and no barrier. Otherwise neighbours belong
-// to different outputs, and a team is one thread. If that makes too few threads to fill the card, several teams each
-// take a part of an output, and a second kernel merges the parts.
+// The threads that share an output are a *team*. If inner is 1, neighbours belong to one output, and a team is some
+// *lanes*, as the threads of a warp are called. They add up by *shuffles*, which read another lane's register with no
+// shared memory and no barrier. Otherwise neighbours belong to different outputs, and a team is one thread. If that
+// makes too few threads to fill the card, several teams each take a part of an output, and a second kernel merges the
+// parts.
 //
 // State (math/reduction.hpp) is a running sum or a running maximum, with `+` to merge two.
 
@@ -135,7 +139,7 @@ const Day day(5, "reductions",
 
 // Exercises.
 // 1. Take the barrier out of version 2. A card may get away with it; see what the simulated device says.
-// 2. Replace version 2's tree by one call of team_sum().
+// 2. Replace version 2's tree by one call of team_sum(), with the whole block as the team.
 
 }  // namespace
 }  // namespace dl::gpu

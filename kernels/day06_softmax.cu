@@ -6,14 +6,14 @@
 // Formula. p_i = exp(x_i) / sum_j exp(x_j). exp(89) is already too large for a float, but taking the same m off every
 // x_i changes no p_i, so take off the largest: log p_i = (x_i - m) - log sum_j exp(x_j - m).
 //
-// Differentiating that gives d log p_i / dx_k = [i = k] - p_k, and everything else follows from it:
+// Differentiating that gives d log p_i / dx_k = [i = k] - p_k, where [i = k] is 1 or 0. The rest follows from it:
 //
 //   log-softmax     dx_k = dy_k - p_k sum_i dy_i
 //   softmax         dx_k = p_k (dy_k - sum_i dy_i p_i)                      since dp_i = p_i d log p_i
 //   cross-entropy   loss = -sum_i t_i log p_i,  dx_k = p_k - t_k            where t is 1 at the label, and sums to 1
 //
-// The last is so cheap that forward writes it straight away, divided by the number of rows since the loss is their
-// mean.
+// The last is so cheap that forward writes it straight away, as the job's `slope`, divided by the number of rows since
+// the loss is their mean. *Smoothing* spreads a little of t over all the classes (Wanted, in math/loss.hpp).
 //
 // Cost. One read and one write. A row is passed over three times, but after the first it comes from the *cache*, a copy
 // of recently used memory that each multiprocessor keeps (L1), backed by a larger one for the whole card (L2).
@@ -43,6 +43,7 @@ bool launch_by_thread(const SoftmaxJob& job) {
 
 // ---- Version 2: a team for each row, as large as the row deserves. Each loop becomes a share of it and a team_sum().
 
+// With the larger of two as its `+`, team_sum() finds a maximum.
 template <typename C>
 struct Maximum {
   C value;
@@ -51,6 +52,7 @@ struct Maximum {
 
 constexpr int held = 5;  // logits that a thread keeps in registers
 
+// One thread's share of a row, which is every team-th column. The whole team makes it together, and measures the row.
 template <typename T>
 struct TeamRow {
   using C = Compute<T>;
@@ -110,6 +112,7 @@ __global__ void softmax(SoftmaxJob job, int team) {
 }
 
 // Adds this thread's share of one row to `sums`. The row counts as correct if its label is its first largest logit.
+// fade() is a product in which -inf * 0 is 0.
 template <typename T>
 __device__ void add_row(const CrossEntropyJob& job, int64_t number, int team, LossSums& sums) {
   using C = Compute<T>;
@@ -133,6 +136,8 @@ __device__ void add_row(const CrossEntropyJob& job, int64_t number, int team, Lo
   if (label < 0 || label >= classes) sums = sums + LossSums{.loss = NAN, .bad_row = number};
 }
 
+// The loss is a sum over the whole grid (GridSum, in reduce.cuh). __launch_bounds__ tells the compiler the largest
+// block to expect: its threads share one multiprocessor's registers, so each must make do with few enough.
 template <typename T>
 __global__ void __launch_bounds__(1024) cross_entropy(CrossEntropyJob job, int team, GridSum<LossSums> grid_sum) {
   const int teams = blockDim.x / team, own = threadIdx.x / team;
@@ -154,8 +159,7 @@ bool launch_softmax(const SoftmaxJob& job) {
   return true;
 }
 
-// A small batch is quickest in a single block, which has no other to meet. __launch_bounds__ above tells the compiler
-// to leave enough registers for a block that large.
+// A small batch is quickest in a single block, which has no other to meet. Pass over overlapping() until day 13.
 bool launch_cross_entropy(const CrossEntropyJob& job) {
   const int team = team_for(divide_up(job.classes, held), block_size);
   const int threads = job.rows * team <= 1024 ? max(32, team_for(job.rows * team, 1024)) : block_size;
@@ -172,7 +176,7 @@ const Day day(6, "softmax and cross-entropy",
 
 // Exercises.
 // 1. Version 1 needs only two passes: when a larger x turns up, multiply the total so far by exp(old - new). Try it.
-// 2. Give version 1 a warp for each row, with warp_sum().
+// 2. Give version 1 a warp for each row, with warp_sum() and Maximum.
 
 }  // namespace
 }  // namespace dl::gpu

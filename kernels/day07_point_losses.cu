@@ -67,7 +67,8 @@ const Day day(7, "squared error, Huber, binary cross-entropy",
                {"grid", "many blocks, and the last adds up", {launch_grid}}});
 
 // Exercises.
-// 1. Give the f32 case day 4's load_pack() and store_pack(). How near the ceiling does it come?
+// 1. Give the f32 case day 4's load_pack() and store_pack(). The target has a type of its own, so check both.
+//    How near the ceiling does it come?
 // 2. Do version 2 in two kernels: one writes each block's sum to a workspace(), and one block adds those.
 
 }  // namespace

@@ -2,8 +2,9 @@
 //
 // A norm brings each row to a standard size before a layer reads it, so that the size can drift without harm.
 //
-// Formula. For a row of n numbers, r = 1 / sqrt(mean(x^2) + eps), u = r x, and y = u * gain. LayerNorm first takes the
-// row's mean off x, and adds a bias at the end.
+// Formula. For a row of n numbers, r = 1 / sqrt(mean(x^2) + eps), u = r x, and y = u * gain. So r is 1 / *rms*, the
+// root mean square; eps is tiny, and keeps a row of zeros from dividing by 0. The *gain* is a weight for each column.
+// LayerNorm first takes the row's mean off x, and at the end adds a *bias*, another such weight.
 //
 // Write g = dy * gain for the gradient by u. Each x_k moves its own u_k, and also r, which moves them all:
 //
@@ -11,7 +12,8 @@
 //   dx_k      = r g_k + sum_i g_i x_i dr / dx_k  =  r (g_k - u_k mean(g u))
 //
 // LayerNorm's mean takes off mean(g) as well. Every row uses the same gain, so dgain = the sum over rows of dy * u.
-// math/norm.hpp has these formulas.
+// math/norm.hpp has these formulas. The code calls mean(g u) `along`, and mean(g) `level`. A job's `addend`, if it has
+// one, is a gradient that reached x by another way, and is added to dx.
 //
 // Cost. Forward, a read and a write. Backward, two reads and a write; its difficulty is that it sums both along the
 // rows and down the columns.
@@ -205,7 +207,7 @@ bool launch_backward(const NormBackwardJob& job) {
   if (shared_bytes > card().shared_bytes - 1024) return false;
   const int64_t blocks = min(divide_up(job.shape.rows * team, block_size), int64_t{4} * card().multiprocessors);
   return with_wide_type(job.x.type, [&]<typename T>(T) {
-    // Day 5 takes the start of the workspace, for at most a sixteenth as many numbers.
+    // The sums go in the second half, since day 5's launcher uses the start of the same workspace.
     const int64_t count = round_up(blocks * cols, 4);
     Compute<T>* block_sums = workspace<Compute<T>>(2 * count) + count;
     launch(backward<T>, dim3(blocks), Block(block_size, shared_bytes), job, team, block_sums);
@@ -343,7 +345,7 @@ const Day day(
      {"registers", "a pack for each thread, read once", {launch_forward_in_registers, launch_backward_in_registers}}});
 
 // Exercises.
-// 1. Drop the `along` term from a copy of version 1. The gradient still looks plausible; does ./lesson 8 agree?
+// 1. Pass 0 for `along` in a copy of version 1. The gradient still looks plausible; does ./lesson 8 agree?
 // 2. mean(x^2) - mean(x)^2 would give LayerNorm's variance in one pass. Work it out in f32 for 10000 and 10001.
 
 }  // namespace

@@ -3,8 +3,9 @@
 // Nearly all the arithmetic of a network is here.
 //
 // Formula. c[m, n] = a[m, k] b[k, n], that is c_ij = sum_l a_il b_lj. So a_il moves c_ij by b_lj, for every j, and the
-// gradients are two more products: da = dc b^T, and db = a^T dc. A kernel must therefore read either operand both ways
-// round; job.a_at() and job.b_at() find an element in each case.
+// gradients are two more products: da = dc b^T, and db = a^T dc, where ^T swaps rows and columns. A kernel must
+// therefore read either operand both ways round; job.a_at() and job.b_at() find an element in each case. If the job has
+// an `addend`, that matrix is added to c.
 //
 // Cost. 2 m n k operations on only m k + k n + m n numbers. So at last the ceiling is arithmetic, but only for a kernel
 // that uses each number many times for each time that it loads it. Every version below does that a little better.
@@ -41,12 +42,11 @@ bool launch_by_thread(const ProductJob& job) {
 // A block makes a 32 x 32 *tile* of c. For each run of 32 along k, it copies a tile of a and one of b into shared
 // memory, and then each number is used 32 times for one trip to memory. Blocks and grids may have two axes, x and y.
 //
-//                 +--+ b
-//                 +--+  |
-//                 |  |  v
-//   a +--+--+--+  +--+
-//     +--+--+--+  +--+ c
-//       --->
+//                       b
+//                      [ 1 ]
+//                      [ 2 ]
+//    a                 [ 3 ]
+//   [ 1 ][ 2 ][ 3 ]    [ c ]     c's tile = a1 b1 + a2 b2 + a3 b3
 
 __global__ void product_by_tiles(ProductJob job) {
   __shared__ float a[32][32], b[32][32];  // shared memory of a fixed size can simply be declared
@@ -82,10 +82,12 @@ bool launch_tiles(const ProductJob& job) {
 constexpr int side = 128, depth = 16;
 
 // Shared memory is 32 *banks*, each with every 32nd word, and lanes that want different words of one bank take turns.
-// The 4 spare words keep a column of this array out of a single bank.
+// The 4 spare words keep a column of this array out of a single bank. A *slab* is one operand's tile, as
+// [along k][along the side of c].
 using Slab = Pack<float, 4>[depth][side / 4 + 1];
 
 // A thread's two packs of one operand's tile. They lie along k if `k_fastest`, and else along the side of c.
+// place() is where they start along the side, and level() where along k.
 template <bool k_fastest>
 struct SlabLoader {
   const float* data;
@@ -127,6 +129,8 @@ __device__ __forceinline__ void multiply_slabs(const Slab& a, const Slab& b, int
   }
 }
 
+// The 2 asks the compiler to leave registers for two blocks on a multiprocessor, so that one works while the other
+// waits.
 template <bool a_transposed, bool b_transposed>
 __global__ void __launch_bounds__(block_size, 2) product_by_registers(ProductJob job) {
   __shared__ Slab a_slabs[2], b_slabs[2];  // one pair is read while the other is filled, so one barrier is enough

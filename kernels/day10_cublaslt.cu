@@ -4,11 +4,12 @@
 // dw = dz^T x by day 9; and since every row gets the same bias, dbias is the sum of dz's rows, by day 5.
 //
 // Cost. That of three products. NVIDIA's library cuBLASLt has hundreds of kernels like day 9's last, tuned for each
-// card, and for 16-bit types and tf32 they use the tensor cores of day 14. For large products, use it.
+// card. For 16-bit types, and for *tf32* (an f32 of which only 10 bits of fraction are multiplied), they use special
+// hardware, the tensor cores of day 14. For large products, use the library.
 //
 // What is done to a product's sums before they are stored is its *epilogue*. It is nearly free, since the sums are in
-// registers anyway. cuBLASLt can add another matrix there, which is how a block's residual is added. It cannot do most
-// of our activations, so here those take one more pass; day 15 writes its own products in order to have its own
+// registers anyway. cuBLASLt can add another matrix there, such as the x of y = x + layers(x), a *residual*. It cannot
+// do most of our activations, so here those take one more pass; day 15 writes its own products in order to have its own
 // epilogues.
 #include "quick_activations.cuh"
 #include "wide.cuh"

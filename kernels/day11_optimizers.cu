@@ -1,15 +1,21 @@
 // Day 11: AdamW and SGD in one launch.
 //
-// Formula. With g the gradient of a weight w, at step t:
+// An optimizer moves each weight against its gradient. *SGD* follows a running sum of the gradients. *AdamW* divides a
+// running mean of them by their usual size, so that all weights move at about the same pace.
+//
+// Formula. With g the gradient of a weight w, lr the *learning rate*, and `decay` a pull towards 0, at step t:
 //
 //   SGD     v = momentum v + g + decay w                    w -= lr v
 //   AdamW   m = b1 m + (1 - b1) g                           a running mean of g
 //           s = b2 s + (1 - b2) g^2                         and of its square
-//           w -= lr (M / (sqrt(S) + eps) + decay w)         M = m / (1 - b1^t) and S = s / (1 - b2^t) undo their start
-//           at 0
+//           M = m / (1 - b1^t),  S = s / (1 - b2^t)         to make up for their start at 0
+//           w -= lr (M / (sqrt(S) + eps) + decay w)
+//
+// Usually momentum and b1 are 0.9, and b2 is 0.999. SGD keeps its v where AdamW keeps m.
 //
 // A step of 0.001 is lost on a bf16 weight of 1. So the *master* weights are f32, and the same kernel writes the 16-bit
-// copy that the next forward pass reads. math/update.hpp has these formulas, with the schedule and clipping.
+// copy that the next forward pass reads. math/update.hpp has these formulas, with the *schedule* by which lr
+// changes from step to step, and *clipping*, which scales all gradients down when they are too large.
 //
 // Cost. AdamW reads w, g, m and s, and writes w, m, s and the copy: 30 bytes a weight. Nothing is gained but by wide
 // loads, until the tensors are small. Then what counts is the launch: a microsecond or two, even with nothing to do.
@@ -91,7 +97,8 @@ __global__ void add_squares(const __grid_constant__ TensorList list, UpdateState
   if (grid_sum.add_up(sum)) state->squared_norm = sum + (is_first ? 0 : state->squared_norm);
 }
 
-// `tickets` is given to a step's last launch. The last of its blocks to have read the state may advance it.
+// One thread of each block works out the step's constants, its `plan`, from the state: the step count and the like.
+// The state may advance only when every block has read it, so a step's last launch is given `tickets` (day 5).
 template <typename C>
 __global__ void __launch_bounds__(block_size, sizeof(C) == 4 ? 4 : 2)
     update(const __grid_constant__ TensorList list, const __grid_constant__ UpdateJob job, unsigned* tickets) {
@@ -155,8 +162,8 @@ const Day day(11, "AdamW and SGD in one launch",
                {"together", "one launch for all", {launch_update<TensorList::capacity>}}});
 
 // Exercises.
-// 1. Let block 0 call finish_update() without a ticket. What may the other blocks then read? The simulated device shows
-// it.
+// 1. Let block 0 call finish_update() without a ticket. What may the other blocks then read?
+//    The simulated device shows it.
 // 2. Compare ./train_mlp bench small under --kernels 11=each and 11=together. What does one launch cost on your card?
 
 }  // namespace

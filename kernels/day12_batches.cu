@@ -8,9 +8,9 @@
 // (math/random.hpp) is a hash of a key and the number's index, so any thread can make any number. Even the shuffle is a
 // formula: shuffled(key, i) says which row comes i-th, with a new key each *epoch*, or pass over the data.
 //
-// Formula. A batch is x = (feature - mean) * scale, and needs no gradient. *Dropout* is y = x * mask, where the mask is
-// 0 with probability p and else 1 / (1 - p); so dx = dy * mask. Backward makes the mask again from its key, which is
-// cheaper than storing it.
+// Formula. A batch is x = (feature - mean) * scale, and needs no gradient. *Dropout* silences numbers at random, so
+// that the model cannot lean on any one. It is y = x * mask, where the mask is 0 with probability p and else
+// 1 / (1 - p); so dx = dy * mask. Backward makes the mask again from its key, which is cheaper than storing it.
 //
 // Cost. A read and a write of each element.
 #include "reduce.cuh"
@@ -19,8 +19,8 @@
 namespace dl::gpu {
 namespace {
 
-// The position lives on the device. Every block reads it, and the last one to have done so moves it on. Call this after
-// a barrier that follows the block's reads.
+// The position in the data lives on the device. Every block reads it, and the last one to have done so moves it on.
+// Call this after a barrier that follows the block's reads.
 __device__ void move_on(const GatherJob& job, DataPosition position, unsigned* tickets) {
   if (threadIdx.x == 0 && is_last_block(tickets)) *job.position = advanced(position, job.stride, job.rows);
 }
@@ -65,6 +65,7 @@ bool launch_drop_elements(const DropoutJob& job) {
   return true;
 }
 
+// Random numbers, such as a model's first weights.
 __global__ void draw(RandomJob job) {
   if (thread_number() < job.count) job.out.store(thread_number(), job.draw(thread_number()));
 }
@@ -74,6 +75,7 @@ bool launch_draw(const RandomJob& job) {
   return true;
 }
 
+// Each use of dropout gets a new key, and that too is made on the device.
 __global__ void next_key(NextKeyJob job) {
   wait_for_previous_kernel();
   *job.key = job.source->next();

@@ -15,11 +15,10 @@
 // call. But it repeats the very same kernels with the very same arguments, and three rules follow:
 //
 // 1. Addresses are frozen, so the graph must own the memory of all the step's tensors (Pool, in tensor/storage.hpp).
-// 2. Numbers are frozen, so whatever changes must be read from the device's memory, and be advanced by a kernel: the
-// step
-//    count on day 11, the position in the data and dropout's key on day 12.
-// 3. The host takes no part, so it cannot look at a result. Kernels note trouble in a record (Faults, in
-// math/loss.hpp).
+// 2. Numbers are frozen, so whatever changes must be read from the device's memory, and be advanced by a kernel:
+//    the step count on day 11, the position in the data and dropout's key on day 12.
+// 3. The host takes no part, so it cannot look at a result. Kernels note trouble in a record
+//    (Faults, in math/loss.hpp).
 //
 // replayed(), in tensor/replay.hpp, keeps these rules, and calls the two functions below.
 //
@@ -33,8 +32,9 @@
 //                          [start, load weights, wait | work]
 //
 // That call returns when the kernel before has ended, and then lets the kernel after start. Ahead of it, a kernel may
-// write nothing, and read only what its neighbour cannot be writing: in practice, weights. Block::overlapping() asks
-// for this. The optimizer does write weights, so it passes Overlap::start, and nothing starts until it has ended.
+// write nothing, and read only what the kernel before cannot be writing: in practice, weights. Block::overlapping()
+// asks for this at both ends of a kernel. The optimizer does write weights, so it passes Overlap::start: it may start
+// early itself, but nothing starts until it has ended.
 #include <memory>
 
 #include "gpu.cuh"
@@ -64,10 +64,11 @@ namespace {
 const Day day(13, "CUDA graphs",
               {{"eager", "the host launches every kernel", {}}, {"graph", "the host launches the whole step", {}}});
 
-// Exercises.
+// Exercises. These change a program, not a kernel: start from examples/spirals.cpp. The CPU never replays, so without a
+// card, use Device::simulated, take only a few steps, and leave out the picture.
 // 1. In a replayed step, multiply the loss by a C++ variable, and change that between steps. Which rule does it break?
-//    Mend it with a tensor and copy_from().
-// 2. Call loss.item() in a replayed step, and read the error. What does a LossMeter do instead?
+//    Mend it with a tensor, and a copy_from() between the steps.
+// 2. Call loss.item() in a replayed step, and read the error. What does a LossMeter (nn/loss.hpp) do instead?
 
 }  // namespace
 }  // namespace dl::gpu

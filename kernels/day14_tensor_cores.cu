@@ -6,7 +6,8 @@
 // Formula and cost. As on day 9. Today's kernels do c = a b^T, which is a Linear layer's forward product.
 //
 // One instruction does [16, 16] x [16, 8]. No single thread holds the operands: they are spread over the registers of a
-// warp, in a fixed pattern, as *fragments*. These are the lanes that hold each pair of numbers in an 8 x 8 quarter:
+// warp, in a fixed pattern, as *fragments*. A 16 x 16 square is four quarters of 8 x 8, and these are the lanes that
+// hold each pair of numbers in a quarter:
 //
 //   columns   0 1   2 3   4 5   6 7
 //   row 0      0     1     2     3
@@ -32,6 +33,8 @@ NOT_INLINED __device__ void store_pair(const ProductJob& job, int64_t row, int64
 }
 
 // ---- Version 1: a warp for each 16 x 8 of c. Each lane fetches its own share of the fragments.
+//
+// Sums (tile_products.cuh) is the lane's share of the result, and each_pair() says where each pair of those lies.
 
 template <typename T>
 __device__ uint32_t fetch_pair(Buffer matrix, int64_t rows, int64_t cols, int64_t row, int64_t col) {
@@ -64,6 +67,7 @@ bool launch_by_warp(const ProductJob& job) {
 //
 // Tensor cores are ten times as hungry, so reuse matters ten times as much. A block makes 128 x 128 of c, and each of
 // its 8 warps 64 x 32 of that. load_tile() copies 16 bytes at a time, and one instruction loads a whole fragment.
+// k is taken a *chunk* at a time, and two sets of tiles take turns.
 //
 // ---- Version 3: load the next tiles while these are multiplied (start_chunks() and use_chunks()).
 
@@ -118,7 +122,7 @@ const Day day(14, "tensor cores",
 
 // Exercises.
 // 1. Give each warp of version 1 two fragments of b, for 16 x 16 of c. How many loads does each product cost now?
-// 2. Cover a b as well, where b is not transposed: its tile is [chunk, side], and its direction K::down.
+// 2. Cover c = a b as well, with b not transposed: its tile is [chunk, side], and its direction K::down.
 
 }  // namespace
 }  // namespace dl::gpu

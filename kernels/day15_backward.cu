@@ -4,11 +4,11 @@
 //   dn = dz expand      then dx by day 8, + dy; and for the weights' gradients, n again and sums of dn * u
 //
 // The second line has a catch. Day 8's dx needs the mean of g * u over a whole row, which is the mean of dn * n, and a
-// block has only a few columns of dn. But dn = dz expand and z = n expand^T, so
+// tile has only a few columns of dn. But dn = dz expand and z = n expand^T, so
 //
 //   sum_j dn_j n_j  =  sum_j sum_i dz_i expand_ij n_j  =  sum_i dz_i z_i
 //
-// and the kernel before has both dz and z in hand.
+// and the kernel before has both dz and z in hand. It leaves that sum in parts, the `dots`.
 #include "tiled_product.cuh"
 
 namespace dl::gpu {
@@ -46,8 +46,8 @@ __global__ void __launch_bounds__(block_size, 2)
   });
 }
 
-// What day 8's formula needs of each of the tile's rows: 1 / rms, and the mean of dz * z. A last layer has no kernel
-// before it to leave that sum, but it has few outputs, and they are f32.
+// What day 8's formula needs of each of the tile's rows: 1 / rms, and the mean of dn * n, from the sum of dz * z. A
+// last layer has no kernel before it to leave that sum, but it has few outputs, and they are f32.
 template <typename T, int lanes>
 __device__ __forceinline__ void note_rows(const TiledLinearBackwardJob& job, int top, Pack<float, 2>* notes) {
   const int lane = threadIdx.x % lanes, row = min(top + static_cast<int>(threadIdx.x / lanes), job.x.rows - 1);

@@ -1,5 +1,9 @@
-// Day 15: fusing a small step. Read tiling.cuh and tiled_product.cuh first, and day15_backward.cu and
-// day15_weight_gradients.cu after.
+// Day 15: fusing a small step. After this introduction read tiling.cuh, tiled_product.cuh and block_parts.cuh, then
+// the kernels here, and last day15_backward.cu and day15_weight_gradients.cu.
+//
+// The model is a Linear, some *residual blocks* (no kin of a block of threads), a norm and a last Linear. A residual
+// block takes rows x of `width` numbers. Its weight `expand` widens them to the *hidden layer* h, whose columns are
+// called *units*, and its weight `down` brings them back. A *plain* block has no `up`: there h = f(z).
 //
 // The default model's products are so small that an H100 could do them all in 5 microseconds. A step of separate
 // kernels takes twenty times that, since each of its forty kernels must start, wait for memory, and end. So today has

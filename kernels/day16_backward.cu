@@ -1,7 +1,7 @@
-// Day 16, second part: a whole block's backward pass in one kernel.
+// Day 16, second part: a whole block's backward pass in one kernel. Read whole_backward.cuh beside it.
 //
-// Forward kept nothing but x, so this kernel makes gate and up again: a third more arithmetic, for a seventh of the
-// bytes.
+// Forward kept nothing but x, so this kernel makes gate and up again: a third more arithmetic, and the hidden
+// layer never goes to memory.
 //
 // Formula. With r a row's 1 / rms, and E = expand * gain as it is in shared memory, z = r x E^T. The kernel keeps r dz
 // rather than dz, since that is what both of its uses want:
@@ -11,8 +11,8 @@
 //   2. each warp, some units      dE += (r dz)^T x,  ddown^T += h^T dy,  over all the block's 128 rows
 //
 // Step 2 reads every warp's rows, so there is a barrier on each side of it. Its sums stay in registers for as long as
-// the block lives; they are what limits a slice. At the end dexpand = dE * gain, and dgain is the column sums of dE *
-// expand. Each block writes its own set, and day 15's last kernel adds the sets in a fixed order.
+// the block lives; they are what limits a slice. At the end dexpand = dE * gain, and dgain is the column sums
+// of dE * expand. Each block writes its own set, and day 15's last kernel adds the sets in a fixed order.
 #include "whole_backward.cuh"
 
 namespace dl::gpu {
@@ -86,8 +86,8 @@ struct WeightSums {
     down.template add_product<K::down, K::down>(all.h.col_range(unit, 16), all.dy.col_range(left, cols), steps);
   }
 
-  // Leaves the sums in shared memory: dE as [2 slice, W], in the order of the weights' tile, and then ddown as [W,
-  // slice].
+  // Leaves the sums in shared memory: dE as [2 slice, W], in the order of the weights' tile, and then ddown
+  // as [W, slice].
   __device__ __forceinline__ void put(float* for_expand, float* for_down, int slice) const {
     expand.each_pair([&](int row, int col, Pack<float, 2> pair) {
       store_aligned(for_expand + (2 * unit + row) * (W + 8) + left + col, pair);
@@ -144,6 +144,7 @@ __global__ void __launch_bounds__(32 * warps, 1)
         if (first_unit > 0) prefetch_rows<T>(job.dx, top);
       }
       wait_for_rows();
+      // Half the warps start late, so that some multiply while others apply the gate.
       if (W <= 64 && threadIdx.x >= 128) idle_for(115 * units / chunk_units);
       const Sums<16, W> g = through_slice(job, key, weights, own, top, first_unit, units);
       __syncthreads();

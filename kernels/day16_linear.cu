@@ -1,7 +1,8 @@
 // Day 16, third part: the first and last layers of a narrow model.
 //
 // Once the blocks are quick, these take a quarter of the step: on day 15's kernels every block of threads loads the
-// weight afresh for 128 rows. So they get the same treatment, which is simpler with no hidden layer.
+// weight afresh for 128 rows. So they get the same treatment, which is simpler with no hidden layer. The
+// names call such a layer *tall*: many rows, and few columns.
 //
 // Formula. y = r x E^T + bias, where r is a row's 1 / rms and E = weight * gain; without a norm, both r and the gain
 // are 1. Going back, dE += dy^T (r x), dbias sums dy's rows, g = r dy E, and dx = g - r^2 x mean(g x).
@@ -18,9 +19,8 @@ struct LinearTiles {
   Tile<T> gain, weight, x, bias, y;
 
   HOST_DEVICE static int padded(int outputs) { return (outputs + 31) / 32 * 32; }
-  HOST_DEVICE static int y_cols(int outputs) {
-    return padded(outputs) > W ? padded(outputs) : W;
-  }  // dx passes through it
+  // At least W, since dx passes through y's tile.
+  HOST_DEVICE static int y_cols(int outputs) { return padded(outputs) > W ? padded(outputs) : W; }
   HOST_DEVICE static int bytes(int outputs) {
     return tile_bytes(1 + padded(outputs) + block_rows, W) + tile_bytes(1 + block_rows, y_cols(outputs));
   }

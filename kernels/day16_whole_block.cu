@@ -12,12 +12,12 @@
 //   x --> shared memory ----------> gate, up of 32 units --> h --> += into y --> memory
 //                                   \______ registers, a chunk at a time ______/
 //
-// The step from h to the next product is free, because a product's sums lie in the lanes just as its next `a` must (day
-// 14's pattern): rounding them in pairs makes a fragment.
+// The step from h to the next product is free, because a product's sums lie in the lanes just as its next `a` must
+// (day 14's pattern): rounding them in pairs makes a fragment.
 //
-// Loading the weights once is worth something only if a block lives long. So there is one block a multiprocessor, and
-// it loops over the rows: a *persistent* kernel. If the weights do not all fit, it goes over its rows once for each
-// slice of the hidden layer, adding to y each time.
+// Loading the weights once is worth something only if a block of threads lives long. So there is one to a
+// multiprocessor, and it loops over the rows: a *persistent* kernel. If the weights do not all fit, it goes over its
+// rows once for each slice of the hidden layer, adding to y each time.
 //
 // In version 1 a warp asks for its rows when it needs them. In version 2 it has had them brought to the L2 cache.
 #include "whole_block.cuh"
@@ -126,7 +126,7 @@ const Day day(16, "a whole block in one kernel",
 // Exercises.
 // 1. Compare peak_mb of ./train_mlp bench narrow --json under --kernels 15=overlapped and 16=prefetched. Account for
 //    the difference.
-// 2. Set `warps` to 4. Nothing waits at a barrier, so why do more warps help?
+// 2. Set this file's `warps` to 4. Nothing waits at a barrier, so why do more warps help?
 
 }  // namespace
 }  // namespace dl::gpu

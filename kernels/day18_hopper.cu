@@ -1,5 +1,7 @@
 // Day 18: Hopper: wgmma, with a gate in the epilogue. It needs sm_90. Read hopper_ptx.cuh beside it.
 //
+// Hopper is the generation of the H100 and the H200.
+//
 // Formula. z = x expand^T and h = f(gate) * up. Going back, dh = dy down, dgate = dh up f'(gate) and dup = dh f(gate).
 // Today forward keeps, in place of z, the two *slopes* up f'(gate) and f(gate). Backward only multiplies them by dh.
 //
@@ -10,14 +12,15 @@
 //
 // - The *tensor memory accelerator* copies a box of a matrix to shared memory. It works out the addresses, and fills in
 //   zeros past the edges.
-// - With *wgmma*, four warps multiply 64 x 16 by 16 x 192, straight from shared memory.
+// - With *wgmma*, four warps, a *warpgroup*, multiply 64 x 16 by 16 x 192, straight from shared memory.
 //
 // So the warps of a block take different roles, and hand their work on through shared memory:
 //
 //   memory --> 1 producer --> 4 stages --> 8 consumers --> a tile of sums --> 7 finishers --> memory
 //              starts copies               start products                     apply the gate
 //
-// Each buffer has two barriers. Its writers wait at `empty` and arrive at `full`, and its readers do the reverse.
+// A *stage* holds one chunk of both operands. Each stage, and the tile of sums, has two barriers. Its writers wait at
+// `empty` and arrive at `full`, and its readers do the reverse.
 //
 // ---- Version 1, "roles": a block for each tile. Copies overlap products, but the finishers work alone at the end.
 //

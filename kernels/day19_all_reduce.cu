@@ -2,7 +2,7 @@
 //
 // Each card has a process, or *rank*, with a whole copy of the model, and takes its part of every batch. If all ranks
 // then apply the same gradient, the copies stay the same. Adding up an array across the ranks, so that each ends with
-// the sum, is an *all-reduce*.
+// the sum, is an *all-reduce*. The ranks are started, and find each other, by MPI (docs/several_gpus.md).
 //
 // Formula. The loss is a mean over the batch's n rows, and rank r has the mean over its own n_r. So
 //
@@ -53,8 +53,8 @@ bool launch_pack_elements(const PackJob& job) {
   return true;
 }
 
-// ---- Version 2: one launch for a bucket, with wide loads. Each row of the grid takes a gradient and loops over it.
-// The blocks that a small gradient does not need end at once.
+// ---- Version 2: one launch for a bucket, with wide loads. The blocks with one blockIdx.y take a gradient and loop
+// over it. The blocks that a small gradient does not need end at once.
 
 struct PieceList {
   static constexpr int capacity = 64;
@@ -94,8 +94,8 @@ const Day day(19, "all-reduce",
                {"bucket", "one launch for a bucket, and wide loads", {launch_pack_bucket}}});
 
 // Exercises.
-// 1. Use 1 / ranks as the share. Compare three ranks with one process under --precision f64, first with --batch 6 and
-//    then with --batch 7.
+// 1. Use 1 / ranks as the share. Compare a few steps of three ranks with those of one process under --precision f64,
+//    first with --batch 6 and then with --batch 7.
 // 2. Find the speed of the links between your cards, and the bytes of your model's gradients. From which batch size on
 //    can backward hide the sums? docs/several_gpus.md works an example.
 

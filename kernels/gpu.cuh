@@ -4,7 +4,7 @@
 #include "device/course.hpp"
 #include "device/jobs.hpp"
 
-#ifdef __CUDACC__
+#ifdef __CUDACC__  // set by nvcc, CUDA's compiler; without it, the same source is built for the simulated device
 #include "runtime.cuh"
 #else
 #include "simulator/cuda.hpp"
@@ -20,7 +20,7 @@ T* workspace(int64_t count) {
   return static_cast<T*>(driver(this_device).workspace(count * sizeof(T)));
 }
 
-// The shape of each block of a launch. A plain number of threads converts to it.
+// The shape of each block of a launch. CUDA's dim3 is a size along x, y and z, and a plain number converts to it.
 struct Block {
   Block(dim3 threads, size_t shared_bytes = 0) : threads(threads), shared_bytes(shared_bytes) {}
   Block(int threads, size_t shared_bytes = 0) : Block(dim3(threads), shared_bytes) {}

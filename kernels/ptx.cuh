@@ -44,7 +44,7 @@ __device__ void wait_for_copies() {
 #endif
 }
 
-// Asks for an address to be brought into the L2 cache.
+// Asks for an address to be brought into the L2 cache. This and the next are for days 15 and 16.
 __device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Does nothing for about this many clock ticks.

@@ -6,7 +6,8 @@
 namespace dl::gpu {
 
 // A float whose result will be kept to 11 bits at most. The formulas of math/activation.hpp take it as their C.
-// One that is a sum of products is `finite`: if it is not, the run has blown up, and any NaN will say so.
+// With `finite` (days 15 and 16) they also skip their care for an infinite x: a sum of products is infinite only in a
+// run that has blown up, and a NaN will say so.
 template <bool finite>
 struct Rough {
   float value;
@@ -24,6 +25,7 @@ HOST_DEVICE dl::gpu::Rough<true> dl::fade(gpu::Rough<true> x, gpu::Rough<true> f
 namespace dl::gpu {
 
 // Its sigmoid, from the hardware's own 2^x and 1 / x: 4 instructions in place of 20, and good to 17 bits.
+// asm() names an instruction in the GPU's assembly language.
 template <bool finite>
 HOST_DEVICE Odds<Rough<finite>> odds(Rough<finite> x) {
   float e = x * -1.44269504F, yes = 0;
@@ -43,7 +45,8 @@ struct Inlined {
   __device__ float derivative(float x) const { return F{}.derivative(C(x)); }
 };
 
-// Functions that are rarely used stay out of line, or every copy of a loop would carry the code of them all.
+// Functions that are rarely used stay out of line, as real calls, or every turn of an unrolled loop would carry the
+// code of them all.
 template <typename Function>
 struct Called {
   Function function;
@@ -57,7 +60,7 @@ struct Called {
   }
 };
 
-// visit(), for floats that will be stored as T.
+// visit(), for floats that will be stored as T. __forceinline__ is an `inline` that the compiler must obey.
 template <typename T, bool finite = false, typename Body>
 __device__ __forceinline__ void with_activation(const Activation& activation, Body body) {
   using C = std::conditional_t<sizeof(T) <= 2, Rough<finite>, float>;

@@ -24,7 +24,8 @@ __device__ T warp_sum(T value, int size = 32) {
 }
 
 // Teams larger than a warp meet in shared memory. Each warp leaves its sum, and gets those of its team's `warps` warps,
-// one to a lane. All threads of the block must call it.
+// one to a lane. All threads of the block must call it. A __shared__ variable is shared memory of a fixed size, which
+// the launch need not ask for.
 template <typename T>
 __device__ T sums_of_warps(T value, int warps) {
   struct alignas(T) Slot {  // shared memory cannot run T's constructor
@@ -66,10 +67,11 @@ __device__ inline int64_t team_number(int size) {
 }
 
 // For one thread of each block. Blocks cannot wait for each other, but the last one to get here can know it.
-// atomicInc() counts without two blocks ever getting the same number, and wraps to 0 for the next kernel.
+// Each draws a *ticket*: atomicInc() counts without two blocks ever getting the same number, and wraps to 0 for the
+// next kernel.
 __device__ inline bool is_last_block(unsigned* tickets) { return atomicInc(tickets, gridDim.x - 1) == gridDim.x - 1; }
 
-// Room for a sum over a grid.
+// Room for a sum over a grid. Days 6 and 7 use it.
 template <typename T>
 struct GridSum {
   T* of_block;

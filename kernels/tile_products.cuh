@@ -5,7 +5,8 @@
 
 namespace dl::gpu {
 
-// Which way k, the axis that a product sums over, runs in an operand's tile.
+// Which way k, the axis that a product sums over, runs in an operand's tile. In c = a b, the left operand
+// is "an `a`" and the right one "a `b`".
 enum class K { across, down };
 
 // Part of an operand's tile, along the axis that is not k.
@@ -49,7 +50,7 @@ struct HeldRows {
   }
 };
 
-// A warp's share of a product, in its registers.
+// A warp's share of a product, in its registers. of[i][j] is this lane's four sums of the 16 x 8 at (16 i, 8 j).
 template <int rows, int cols>
 struct Sums {
   float of[rows / 16][cols / 8][4] = {};

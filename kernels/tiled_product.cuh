@@ -88,7 +88,8 @@ class TiledProduct {
 
   __device__ float* sums_at(int row, int col) const { return shared_memory<float>() + row * tile_stride(cols) + col; }
 
-  // Room for what the epilogue reads, so that it can load along with the operands.
+  // Room for what the epilogue reads, so that it can load along with the operands. A *side* is a tile of the output's
+  // shape, such as the residual, and the row notes are two floats for each row.
   __device__ Tile<T> side(int which) const {
     return Tile<T>::place(tiling_.side_offset + which * tile_bytes(rows, cols), rows, cols);
   }

@@ -46,7 +46,8 @@ struct Team {
 using WholeBlock = Team<block_size>;
 using OneWarp = Team<32>;
 
-// A matrix from some element on. `rows` and `cols` say how much of it is left, which may be nothing.
+// A matrix from some element on. `rows` and `cols` say how much of it is left, which may be nothing. Every row
+// starts and ends on a multiple of `grain` elements, so packs of that many are safe (Matrix, in device/fused_jobs.hpp).
 template <typename T>
 struct Region {
   T* data;
@@ -114,7 +115,7 @@ __device__ __forceinline__ void cut_off(Words& words, int count) {
 
 // For rows that do not start on 16 bytes. A thread loads the two aligned packs around each of its own, four at a time,
 // and shifts. Its rows are a multiple of 8 apart, so the shift is always the same. `across` says which way the four
-// lie.
+// lie. On a first reading, go on to load_tile().
 template <typename Team, int lanes, bool across, typename T>
 NOT_INLINED __device__ void load_shifted(int tile_offset, int rows, int cols, int stride, Region<T> from) {
   constexpr int batch = 4, step = Team::size / lanes, down = across ? 0 : step, along = across ? 8 * lanes : 0;
@@ -169,7 +170,7 @@ __device__ __forceinline__ void load_tile(Tile<T> to, const Matrix& matrix, int 
   }
 }
 
-// The same for f32, which the gradient of logits is. It must go through registers to be rounded.
+// The same from f32, such as the gradient of the logits. It must go through registers to be rounded.
 template <typename Team = WholeBlock, typename T>
 __device__ __forceinline__ void load_rounded(Tile<T> to, Region<float> from) {
   each_run<Team, 2, 8>(to, [&](int row, int col) {
@@ -179,6 +180,7 @@ __device__ __forceinline__ void load_rounded(Tile<T> to, Region<float> from) {
   });
 }
 
+// The reverse of load_tile(), as far as the matrix goes.
 template <typename Team, int lanes, typename T>
 __device__ __forceinline__ void store_tile(const Matrix& matrix, int top, int left, Tile<T> from) {
   const Region<T> to(matrix, top, left);

@@ -1,5 +1,5 @@
-// Part of day 16: what its two backward kernels share. Both have a norm's gain multiplied into a weight: E = weight *
-// gain.
+// Part of day 16: what its two backward kernels share.
+// Both have a norm's gain multiplied into a weight: E = weight * gain.
 #pragma once
 
 #include "whole_block.cuh"

@@ -5,8 +5,9 @@
 
 namespace dl::gpu {
 
-// N numbers in registers. Registers have no addresses, so every loop over one must be unrolled by the compiler, which
-// it does when the count is a constant.
+// N numbers in registers. Registers have no addresses, so every loop over one must be *unrolled*: written out
+// turn by turn. The compiler usually does that when the count is a constant. `#pragma unroll` insists, and
+// `#pragma unroll 1` forbids it.
 template <typename T, int N>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T items[N];
@@ -23,11 +24,12 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   }
 };
 
-// How many elements of T make the widest access, 16 bytes.
+// How many elements of T make the widest access, 16 bytes. Single bytes go 8 at a time, as each takes a register.
 template <typename T>
 constexpr int pack_size = sizeof(T) == 1 ? 8 : 16 / sizeof(T);
 
-// What a pack of T is turned into. A byte needs no double, which most cards are very slow at.
+// What a pack of T is turned into. Compute<T> is day 1's C: double for doubles and integers, and else float. But a
+// byte needs no double, which most cards are very slow at.
 template <typename T>
 using Unpacked = std::conditional_t<sizeof(T) == 1, float, Compute<T>>;
 
@@ -35,7 +37,8 @@ HOST_DEVICE bool is_aligned(const void* address, size_t bytes) {
   return reinterpret_cast<uintptr_t>(address) % bytes == 0;
 }
 
-// Two 16-bit numbers in one word. A GPU rounds both with one quick instruction, and a single one with a slow one.
+// Two 16-bit numbers in one *word* of 32 bits. A GPU rounds both with one quick instruction, and a single one with a
+// slow one. __CUDA_ARCH__ is defined only while code is compiled for a card.
 template <typename T>
 __device__ uint32_t pack_pair(float first, float second) {
 #ifdef __CUDA_ARCH__
@@ -92,7 +95,8 @@ __device__ void store_pack(T* to, const Pack<C, N>& values, Count left) {
   }
 }
 
-// Where a thread's pack lies, when each row of a matrix is cut into packs of N.
+// Where a thread's pack lies, when each row of a matrix is cut into packs of N. `left` is how many elements of
+// the row remain from there on.
 template <int N>
 struct PackPlace {
   int64_t row, col, left;
