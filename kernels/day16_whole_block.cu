@@ -103,6 +103,14 @@ bool launch_backward(const WholeBlockBackwardJob& job) {
   return start_whole_block_backward(job, prefetching);
 }
 
+// In picoseconds a row, as measured on an H200. These kernels are bound by their products, and separate ones by memory,
+// unless their rows do not start on 16 bytes.
+bool beats_separate_kernels(const Offer<16>& offer) {
+  const int64_t whole = round_up(offer.inputs, 32) * round_up(offer.hidden, chunk_units) / 10;
+  const int64_t separate = ((offer.gated ? 17 : 11) * offer.hidden + 12 * offer.inputs) * 5 / 8;
+  return whole < ((offer.inputs | offer.hidden) % 8 == 0 ? separate : 2 * separate);
+}
+
 // Every multiprocessor loads all the weights and writes a whole set of gradients, which takes many rows to pay off.
 bool accept(const Offer<16>& offer) {
   if (offer.inputs > 128 || !with_tensor_type(offer.type, [](auto) {})) return false;
@@ -110,7 +118,7 @@ bool accept(const Offer<16>& offer) {
   if (offer.hidden == 0) return tall_linear_fits(offer.inputs, offer.outputs) && (offer.forced || rows_each >= 160);
   const int slice = backward_slice(offer.inputs, offer.hidden);
   if (slice == 0 || forward_slice(offer.inputs, offer.hidden) == 0) return false;
-  return offer.forced || rows_each >= 48 * divide_up(offer.hidden, slice);
+  return offer.forced || (rows_each >= 48 * divide_up(offer.hidden, slice) && beats_separate_kernels(offer));
 }
 
 template <bool prefetching>
