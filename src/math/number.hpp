@@ -52,7 +52,7 @@ struct SmallFloat {
 
   HOST_DEVICE static Bits encode(float value) {
 #ifdef __CUDA_ARCH__
-    if constexpr (exponent_bits == 8) return __bfloat16_as_ushort(__float2bfloat16_rn(value));
+    if constexpr (exponent_bits == 8) return same_bits<uint16_t>(__float2bfloat16_rn(value));
     if constexpr (fraction_bits == 10) return __half_as_ushort(__float2half_rn(value));
     return __nv_cvt_float_to_fp8(value, __NV_SATFINITE, exponent_bits == 4 ? __NV_E4M3 : __NV_E5M2);
 #else
