@@ -208,6 +208,19 @@ TEST_ON(cpu, "after Ctrl-C, a run goes on with any number of ranks") {
   check_same_metrics(shop, "unbroken", "run");
 }
 
+TEST_ON(cpu, "with the same number of ranks, a resumed run ends on the same bytes") {
+  if (lacks_mpi()) return;
+  const Workshop shop(device);
+  const std::string options = "--batch 7 --dropout 0.1 --steps 5000";
+  REQUIRE(train(shop, 2, "unbroken", options).status == 0);
+  REQUIRE(disturb(shop, 2, options, "kill -INT $last", "metrics.csv").status == 130);
+  REQUIRE(run_program("train_mlp --resume " + shop / "run", mpirun(2)).status == 0);
+  for (const std::string name : {"model.safetensors", "checkpoint.safetensors", "metrics.csv"}) {
+    const bool same = shop.bytes("run/" + name) == shop.bytes("unbroken/" + name);
+    CHECK_MESSAGE(same, name);
+  }
+}
+
 TEST_ON_CPU_AND_CUDA("Ctrl-C at mpirun saves a checkpoint") {
   if (lacks_mpi()) return;
   const Workshop shop(device);
