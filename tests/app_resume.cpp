@@ -57,6 +57,20 @@ TEST_ON_CPU_AND_CUDA("a run that is stopped, killed and resumed ends on the byte
   check_same_files(shop, "unbroken");
 }
 
+TEST_ON_CPU_AND_CUDA("a run in fp8 keeps its scales, and resumes exactly") {
+  if (!has_fp8(device)) return skip();
+  const Workshop shop(device);
+  const std::string options =
+      std::string("--precision fp8 --batch 7 --steps ") + (device == Device::cpu ? "4000" : "12000");
+  REQUIRE(shop.train(options + " --out " + shop / "unbroken").status == 0);
+  REQUIRE(stop_training(shop, options, "INT").status == 130);
+  CHECK(holds(shop.bytes("run/checkpoint.safetensors"), "fp8_ranges"));
+  const ProgramRun rest = resume(shop);
+  CHECK(number_in(rest, "first_step") > 0);
+  CHECK(number_in(rest, "test_accuracy") > 0.8);
+  check_same_files(shop, "unbroken");
+}
+
 TEST_ON_CPU_AND_CUDA("a run that is stopped before its first step starts under --resume") {
   const Workshop shop(device);
   REQUIRE(shop.train("--steps 7 --out " + shop / "first").status == 0);

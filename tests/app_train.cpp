@@ -174,7 +174,7 @@ TEST_CASE("a bad option gets one line that names it") {
   const Workshop shop;
   for (const std::string option :
        {"--lr -1", "--lr nan", "--lr fast", "--dropout 1", "--batch 0", "--width 1.5", "--depth -1", "--steps 0",
-        "--epochs 99999999999999999999", "--block gelgu", "--device tpu", "--precision fp8", "--threads 0", "--seed",
+        "--epochs 99999999999999999999", "--block gelgu", "--device tpu", "--precision fp4", "--threads 0", "--seed",
         "--kernels 99=none", "--wat", "--init ''"}) {
     const ProgramRun run = shop.train(option);
     check_refused(run, 2, {split(option, ' ')[0]});

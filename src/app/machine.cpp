@@ -11,19 +11,14 @@
 namespace dl::app {
 namespace {
 
-struct PrecisionEntry {
-  const char* name;
-  std::optional<Precision> precision;  // none: this build cannot train in it
-};
-constexpr PrecisionEntry precisions[] = {{"f64", Precision::f64},   {"f32", Precision::f32}, {"tf32", Precision::tf32},
-                                         {"bf16", Precision::bf16}, {"f16", Precision::f16}, {"fp8", std::nullopt}};
+constexpr Precision precisions[] = {Precision::f64,  Precision::f32, Precision::tf32,
+                                    Precision::bf16, Precision::f16, Precision::fp8};
 
 Precision choose_precision(const Options& options, Device device) {
-  for (const auto& [name, precision] : precisions) {
-    if (options.precision != name) continue;
-    if (!precision) fail<InputError>("--precision ", name, " is not available in this version. Use bf16 or auto");
-    require_precision(device, *precision);
-    return *precision;
+  for (const Precision precision : precisions) {
+    if (options.precision != name_of(precision)) continue;
+    require_precision(device, precision);
+    return precision;
   }
   const bool trains = options.command != Command::eval && options.command != Command::predict;
   return trains ? best_precision(device) : Precision::f32;
@@ -40,7 +35,7 @@ std::string describe_machine(Machine machine) {
 
 std::vector<std::string> precision_names() {
   std::vector<std::string> names = {"auto"};
-  for (const PrecisionEntry& entry : precisions) names.emplace_back(entry.name);
+  for (const Precision precision : precisions) names.emplace_back(name_of(precision));
   return names;
 }
 

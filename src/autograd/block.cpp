@@ -4,7 +4,7 @@
 #include "autograd/graph.hpp"
 #include "autograd/random.hpp"
 #include "autograd/require.hpp"
-#include "backend/fused.hpp"
+#include "backend/fp8.hpp"
 
 namespace dl {
 namespace {
@@ -25,7 +25,23 @@ backend::Pass fastest_pass(const backend::BlockLayer& layer) {
   return backend::separate_kernels(layer);
 }
 
+// Outside training a block measures its tensors afresh, so it neither reads nor changes what training remembers.
+backend::Pass fp8_pass(const backend::BlockLayer& layer, const Tensor& ranges) {
+  const bool training = is_recorded({layer.x, layer.gain, layer.expand, layer.down});
+  return backend::fp8_block(layer, training ? ranges : fp8_ranges(ranges.device()), training);
+}
+
+void require_fp8(const Tensor& x, const Tensor& ranges) {
+  const bool are_ranges =
+      ranges.count() == 2 * backend::fp8_factors && ranges.dtype() == DType::f32 && ranges.device() == x.device();
+  require(x.dtype() == DType::bf16 && are_ranges, "residual_block", "fp8 needs bf16 and an fp8_ranges() on its device",
+          x, ranges);
+  require_precision(x.device(), Precision::fp8);
+}
+
 }  // namespace
+
+Tensor fp8_ranges(Device device) { return Tensor::zeros({backend::fp8_factors, 2}, DType::f32, device); }
 
 Tensor feed_forward(const Tensor& x, const Tensor& expand, const Tensor& down, const BlockOptions& options) {
   require_block("feed_forward", x, expand, down, options);
@@ -41,11 +57,13 @@ Tensor residual_block(const Tensor& x, const Tensor& gain, const Tensor& expand,
                       const BlockOptions& options) {
   require_fits("residual_block", x, gain, 1, 0);
   require_block("residual_block", x, expand, down, options);
-  if (!may_fuse()) return x + feed_forward(rms_norm(x, gain), expand, down, options);
+  if (options.fp8.defined()) require_fp8(x, options.fp8);
+  const bool fp8 = options.fp8.defined() && x.count() > 0 && down.count() > 0;
+  if (!fp8 && !may_fuse()) return x + feed_forward(rms_norm(x, gain), expand, down, options);
 
   const backend::Dropout dropout = backend::draw_dropout(options.dropout, options.keys);
-  const backend::Pass pass =
-      fastest_pass({x, gain, expand, down, default_norm_eps, options.activation, dropout, options.tf32});
+  const backend::BlockLayer layer{x, gain, expand, down, default_norm_eps, options.activation, dropout, options.tf32};
+  const backend::Pass pass = fp8 ? fp8_pass(layer, options.fp8) : fastest_pass(layer);
   return record("residual_block", pass.y, {x, gain, expand, down}, pass.backward);
 }
 

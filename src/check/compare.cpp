@@ -21,7 +21,9 @@ Format format_of(DType type) {
 // such as pow or erfc may be 8 roundoffs out by itself.
 double share_lost(const Rounding& r) {
   const double computing = 16 * std::sqrt(static_cast<double>(r.terms)) * unit_roundoff(compute_type(r.type));
-  return computing + std::sqrt(r.stores) * unit_roundoff(r.tf32 ? DType::f16 : r.type);
+  const auto lost = [](int times, DType type) { return std::sqrt(times) * unit_roundoff(type); };
+  return computing +
+         std::hypot(lost(r.stores, r.tf32 ? DType::f16 : r.type), lost(r.e4m3, DType::e4m3), lost(r.e5m2, DType::e5m2));
 }
 
 double rounded_to(DType type, double value) {

@@ -16,6 +16,7 @@ struct Rounding {
   int64_t terms = 1;        // the length of its longest sum
   int stores = 0;           // how many times a value on the way may be rounded to `type`
   bool tf32 = false;        // whether those values are f32 rounded to 10 bits of fraction
+  int e4m3 = 0, e5m2 = 0;   // how many factors on the way are rounded to these
 };
 
 // Empty if `got` is as near to `want` as rounding explains. Otherwise it gives the first wrong index and both values.

@@ -204,7 +204,17 @@ void add_block(Table& table, const std::string& name, Activation activation, boo
   };
   const auto block = [=](In x) { return residual_block(x[0], x[1], x[2], x[3], {activation}); };
   table.push_back({name, Topic::block, inputs, block, 12});
+  const auto in_fp8 = [=](double dropout) {
+    return [=](In x) {  // the reference stays in f64
+      const Tensor ranges = x[0].dtype() == DType::bf16 ? fp8_ranges(x[0].device()) : Tensor();
+      const Tensor keys = dropout > 0 ? fixed_keys(x[0].device()) : Tensor();
+      return residual_block(x[0], x[1], x[2], x[3], {activation, dropout, keys, false, ranges});
+    };
+  };
+  table.push_back({name + " in fp8", Topic::fp8, inputs, in_fp8(0), 12});
   if (!activation.is<Silu>()) return;
+
+  table.push_back({name + " in fp8 with dropout", Topic::fp8, inputs, in_fp8(0.25), 12});
 
   const auto dropped = [=](In x) {
     return residual_block(x[0], x[1], x[2], x[3], {activation, 0.25, fixed_keys(x[0].device())});

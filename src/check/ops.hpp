@@ -48,6 +48,7 @@ enum class Topic {
   product,
   linear,
   block,
+  fp8,
   update,
   data,
   ranks

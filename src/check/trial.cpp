@@ -44,10 +44,15 @@ Tensors forward_and_backward(const Op& op, const Trial& trial, Tensors inputs, T
   return results;
 }
 
-Rounding rounding_of(const Op& op, const Trial& trial) {
+Rounding rounding_of(const Op& op, const Trial& trial, bool of_gradient) {
   const bool elementwise = op.topic <= Topic::shape && op.stores == 0;
   const int64_t terms = elementwise ? 1 : std::max({trial.size.rows, trial.size.width, trial.size.outputs});
-  return {trial.type, terms, op.stores, op.tf32 && trial.type == DType::f32};
+  Rounding rounding{trial.type, terms, op.stores, op.tf32 && trial.type == DType::f32};
+  if (op.topic != Topic::fp8) return rounding;
+  // The norm's result and expand, once in the gate and once in up; then h and down; and going back, dy and dz.
+  rounding.e4m3 = 6;
+  rounding.e5m2 = of_gradient ? 2 : 0;
+  return rounding;
 }
 
 std::string first_difference(const Op& op, const Trial& trial) {
@@ -58,7 +63,7 @@ std::string first_difference(const Op& op, const Trial& trial) {
   const Tensors want = forward_and_backward(op, trial, inputs, dy);
 
   for (size_t i = 0; i < want.size(); ++i) {
-    const std::string wrong = want[i].defined() ? compare(got[i], want[i], rounding_of(op, trial)) : "";
+    const std::string wrong = want[i].defined() ? compare(got[i], want[i], rounding_of(op, trial, i > 0)) : "";
     if (wrong.empty()) continue;
     return i == 0 ? "the result: " + wrong
                   : fmt::format("the gradient of {}: {}", op.inputs(trial.size)[i - 1].name, wrong);
@@ -71,6 +76,7 @@ std::string first_difference(const Op& op, const Trial& trial) {
 bool applies(const Op& op, const Trial& trial) {
   const bool trains = trial.type == DType::f64 || trial.type == DType::f32 || is_16_bit(trial.type);
   if (!trains && op.topic > Topic::reduction) return false;
+  if (op.topic == Topic::fp8 && !(trial.type == DType::bf16 && has_fp8(trial.device))) return false;
   if (op.topic == Topic::update && is_16_bit(trial.type)) return false;  // masters are never 16-bit
   if (trial.size.rows > 0) return true;
   const bool needs_rows = op.topic == Topic::reduction || op.topic == Topic::softmax || op.topic == Topic::loss;

@@ -20,11 +20,12 @@ const char* name_of(Device device) {
 
 const char* name_of(Precision precision) {
   if (precision == Precision::tf32) return "tf32";
+  if (precision == Precision::fp8) return "fp8";
   return name_of(dtype_of(precision));
 }
 
 DType dtype_of(Precision precision) {
-  constexpr DType types[] = {DType::f64, DType::f32, DType::f32, DType::bf16, DType::f16};
+  constexpr DType types[] = {DType::f64, DType::f32, DType::f32, DType::bf16, DType::f16, DType::bf16};
   return types[static_cast<int>(precision)];
 }
 
@@ -87,10 +88,16 @@ Precision best_precision(Device device) {
   return card.native_bf16 ? Precision::bf16 : card.capability >= 70 ? Precision::f16 : Precision::f32;
 }
 
+bool has_fp8(Device device) { return device == Device::cpu || driver(device).card.capability >= 89; }
+
 void require_precision(Device device, Precision precision) {
   const Card& card = driver(device).card;
   if (device != Device::cpu && card.capability < 80 && (precision == Precision::bf16 || precision == Precision::tf32)) {
     fail<InputError>(card.name, " (sm_", card.capability, ") has no ", name_of(precision), "; use f16 or f32");
+  }
+  if (precision == Precision::fp8 && !has_fp8(device)) {
+    fail<InputError>(card.name, " (sm_", card.capability, ") has no fp8, which needs sm_89; use ",
+                     name_of(best_precision(device)));
   }
 }
 

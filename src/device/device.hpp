@@ -15,7 +15,8 @@ enum class Device { cpu, cuda, simulated };
 constexpr int device_count = 3;
 
 // What a model trains in. tf32 stores f32 and rounds the inputs of matrix products to 10 bits of fraction.
-enum class Precision { f64, f32, tf32, bf16, f16 };
+// fp8 is bf16, but for the inputs of the products in residual blocks.
+enum class Precision { f64, f32, tf32, bf16, f16, fp8 };
 
 const char* name_of(Device device);
 const char* name_of(Precision precision);
@@ -88,6 +89,7 @@ struct DriverEntry {
 std::string why_unavailable(Device device);  // empty when it is available
 Device best_device();                        // cuda if it is available, else cpu
 Precision best_precision(Device device);
+bool has_fp8(Device device);
 void require_precision(Device device, Precision precision);  // throws if the card lacks it
 void synchronize(Device device);
 

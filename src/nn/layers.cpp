@@ -57,10 +57,11 @@ ResidualBlock::ResidualBlock(int64_t width, int64_t hidden, Activation activatio
       activation_(activation),
       dropout_(dropout) {
   if (dropout != 0) add_keys();
+  allow_fp8();
 }
 
 Tensor ResidualBlock::forward(const Tensor& x) const {
-  const BlockOptions options{activation_, dropout_ != 0 && training() ? dropout_ : 0, keys(), tf32()};
+  const BlockOptions options{activation_, dropout_ != 0 && training() ? dropout_ : 0, keys(), tf32(), fp8()};
   return residual_block(in_precision(x), gain.value(), expand.value(), down.value(), options);
 }
 

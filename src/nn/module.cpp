@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "autograd/block.hpp"
 #include "autograd/elementwise.hpp"
 #include "autograd/graph.hpp"
 #include "autograd/random.hpp"
@@ -66,6 +67,8 @@ void Module::to(Device device, Precision precision) {
     module.settings_->precision = precision;
     module.settings_->keys = module.settings_->keys.to(device);
     module.settings_->loss_scale = loss_scale;
+    const bool in_fp8 = precision == Precision::fp8 && module.settings_->allows_fp8;
+    module.settings_->fp8_ranges = in_fp8 ? fp8_ranges(device) : Tensor();
   });
 }
 
@@ -130,6 +133,7 @@ NamedTensors Module::state() const {
   if (settings_->loss_scale.defined()) all["loss_scale"] = settings_->loss_scale;
   visit([&](const std::string& prefix, const Module& module) {
     if (module.keys().defined()) all[prefix + "keys"] = module.keys();
+    if (module.fp8().defined()) all[prefix + "fp8_ranges"] = module.fp8();
   });
   return all;
 }

@@ -50,7 +50,8 @@ class Module {
   // Takes every parameter from `source`, or changes nothing and throws an InputError. Other names are passed over.
   // A gate_up_proj may come as a gate_proj and an up_proj, as Llama models save it.
   void load_weights(const NamedTensors& source, const std::string& prefix = "");
-  // All else that training changes: dropout's counters and the loss scale. Restore them with Tensor::copy_from().
+  // All else that training changes: dropout's counters, the loss scale and fp8's ranges.
+  // Restore them with Tensor::copy_from().
   NamedTensors state() const;
 
   virtual Tensor forward(const Tensor& x) const = 0;
@@ -70,9 +71,11 @@ class Module {
     return child;
   }
   void add_keys();  // for a module that draws random numbers
+  void allow_fp8() { settings_->allows_fp8 = true; }
 
   const std::vector<Child>& children() const { return children_; }
   const Tensor& keys() const { return settings_->keys; }
+  const Tensor& fp8() const { return settings_->fp8_ranges; }  // undefined in any other precision
   bool training() const;
   bool tf32() const { return settings_->precision == Precision::tf32; }
   Tensor in_precision(const Tensor& x) const;
@@ -80,8 +83,8 @@ class Module {
  private:
   struct Settings {  // shared by a module's copies, as its parameters are
     Precision precision = Precision::f32;
-    bool training = true;
-    Tensor keys, loss_scale;
+    bool training = true, allows_fp8 = false;
+    Tensor keys, loss_scale, fp8_ranges;
   };
   using Visitor = std::function<void(const std::string& prefix, const Module&)>;
   void visit(const Visitor& visitor, const std::string& prefix = "") const;

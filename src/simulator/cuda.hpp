@@ -71,6 +71,16 @@ inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t shift) {
   return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> shift % 32);
 }
 
+inline void atomicMax(int* to, int value) { *to = *to < value ? value : *to; }
+
+// Each hexadecimal digit of `picks`, the lowest first, picks one of the eight bytes of `low` and `high`.
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  unsigned word = 0;
+  for (int i = 0; i < 4; ++i) word |= (bytes >> 8 * (picks >> 4 * i & 7) & 0xff) << 8 * i;
+  return word;
+}
+
 template <typename T>
 T min(T a, T b) {
   return b < a ? b : a;
