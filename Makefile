@@ -16,7 +16,6 @@ VERSION   := 0.1.0
 
 MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)) --no-print-directory --no-builtin-rules
 .DELETE_ON_ERROR:
-.SECONDARY:
 .PHONY: all test examples install dist lint bench fashion-mnist clean FORCE
 
 all: $(BIN)/train_mlp $(BIN)/lesson
@@ -58,7 +57,7 @@ ifeq ($(CUDA),1)
   NVCC_FLAGS := -std=c++20 -O3 -Isrc -Ikernels --expt-relaxed-constexpr -Xcompiler -fPIC,-Wall \
     $(foreach arch,$(CUDA_ARCH),-gencode arch=compute_$(arch),code=sm_$(arch)) \
     -gencode arch=compute_$(lastword $(CUDA_ARCH)),code=compute_$(lastword $(CUDA_ARCH)) \
-    $(if $(filter 1,$(WERROR)),-Werror all-warnings -Xcompiler -Werror) $(NVCCFLAGS)
+    $(if $(filter 1,$(WERROR)),--Werror=all-warnings -Xcompiler=-Werror) $(NVCCFLAGS)
   CUDA_LIBS := $(CUDA_LIB:%=-L%) $(foreach dir,$(CUDA_LIB),-Xlinker -rpath=$(dir)) -lcublasLt -lcudart_static -ldl -lrt
   CUDA_NAME := $(shell $(NVCC) --version | sed -n 's/.*release \([0-9.]*\).*/\1/p'), for $(CUDA_ARCH:%=sm_%)
   # Day 18's instructions exist on sm_90 and on no later card, so that file has a target of its own.
@@ -130,7 +129,7 @@ $(BUILD)/src/app/version.o: src/app/version.cpp $(BUILD)/host.stamp $(BUILD)/ver
 # Kernels and tests are compiled a file at a time, and share the standard headers, precompiled at their level.
 precompiled = -include $(BUILD)/standard$(1).hpp -fpch-preprocess
 export CCACHE_SLOPPINESS ?= pch_defines,time_macros
-$(BUILD)/standard%.hpp.gch: src/standard.hpp $(BUILD)/host.stamp
+$(BUILD)/standard-O0.hpp.gch $(BUILD)/standard-O1.hpp.gch: $(BUILD)/standard%.hpp.gch: src/standard.hpp $(BUILD)/host.stamp
 	@cp $< $(@:.gch=); $(CXX) $(HOST_FLAGS) $* -x c++-header -c $< -o $@
 
 $(call objects,$(wildcard tests/*.cpp)): $(BUILD)/%.o: %.cpp $(BUILD)/standard-O0.hpp.gch
