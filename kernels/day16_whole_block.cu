@@ -107,7 +107,7 @@ bool launch_backward(const WholeBlockBackwardJob& job) {
 // unless their rows do not start on 16 bytes.
 bool beats_separate_kernels(const Offer<16>& offer) {
   const int64_t whole = round_up(offer.inputs, 32) * round_up(offer.hidden, chunk_units) / 10;
-  const int64_t separate = ((offer.gated ? 17 : 11) * offer.hidden + 12 * offer.inputs) * 5 / 8;
+  const int64_t separate = ((offer.gated ? 17 : 11) * offer.hidden + 12 * offer.inputs) * 7 / 8;
   return whole < ((offer.inputs | offer.hidden) % 8 == 0 ? separate : 2 * separate);
 }
 

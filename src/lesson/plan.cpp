@@ -45,7 +45,7 @@ Plan plan_for(int day, Device device) {
     case 14: return {{product, linear}, layers, bf16, compute, {{"linear without bias", cube, 1, 0}}};
     case 15: return {{linear, block}, blocks, bf16, compute,
                      {{"linear identity", {256, 784, 256}, 1, 2, true}, {"gated block gelu_tanh", {256, 256, 512}, 3, 6, true}}};
-    case 16: return {{block}, blocks, bf16, compute,
+    case 16: return {{linear, block}, blocks, bf16, compute,
                      {{"gated block gelu_tanh", {262'144, 64, 128}, 3, 6}, {"gated block gelu_tanh", {131'072, 128, 256}, 3, 6}}};
     case 17: return {{fp8}, blocks, bf16, compute, {{"gated block silu in fp8", {4096, 1024, 2816}, 3, 6, true}}};
     // A block's other products are cuBLASLt's.
