@@ -211,7 +211,7 @@ TEST_ON(cpu, "after Ctrl-C, a run goes on with any number of ranks") {
 TEST_ON(cpu, "with the same number of ranks, a resumed run ends on the same bytes") {
   if (lacks_mpi()) return;
   const Workshop shop(device);
-  const std::string options = "--batch 7 --dropout 0.1 --steps 5000";
+  const std::string options = "--batch 7 --dropout 0.1 --precision fp8 --steps 5000";  // the most state to restore
   REQUIRE(train(shop, 2, "unbroken", options).status == 0);
   REQUIRE(disturb(shop, 2, options, "kill -INT $last", "metrics.csv").status == 130);
   REQUIRE(run_program("train_mlp --resume " + shop / "run", mpirun(2)).status == 0);

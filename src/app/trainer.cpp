@@ -76,6 +76,12 @@ void Trainer::combine_ranks() {
   if (!buckets) return;
   if (batches.share() == 0) meter.reset();
   sums->start(meter.state().buffer(), meter.state().count());
+  // A checkpoint holds rank 0's fp8 ranges alone, so all ranks go by those: the others add zeros.
+  for (const auto& [name, ranges] : model.state()) {
+    if (!name.ends_with("fp8_ranges")) continue;
+    if (!ranks().leads()) driver(machine.device).fill(ranges.buffer().data, 0, ranges.bytes());
+    sums->start(ranges.buffer(), ranges.count());
+  }
   buckets->finish();
   if (!ranks().leads()) meter.reset();
 }
