@@ -218,31 +218,49 @@ bool launch_backward(const NormBackwardJob& job) {
 // ---- Version 3: keep the row in registers.
 //
 // Version 2 fetches a row three times, and waits for each. If every thread has just one pack of it, the row is read
-// once, and the gain and the sums for its gradient stay in registers too. This is for the usual case: RMSNorm, on rows
-// that start on 16 bytes.
+// once, and the gain and the sums for its gradient stay in registers too. This is for RMSNorm, the usual case.
 
 constexpr int largest_block = 1024;
 
-template <typename T, int N = pack_size<T>>
+// If rows start on 16 bytes, a pack is `wide`: N neighbours. If not, they lie a team apart, so that each of the N
+// narrow accesses is coalesced.
+template <typename T, bool wide, int N = pack_size<T>>
 struct OwnPack {
   using Stored = Pack<uint32_t, 4>;
-  int col;
-  NormShape shape;
+  int64_t rows;
+  int cols, col, gap;
 
-  __device__ OwnPack(NormShape shape, int team) : col((threadIdx.x & (team - 1)) * N), shape(shape) {}
-  __device__ bool is_in(int64_t row) const { return row < shape.rows && col < shape.cols; }
-  __device__ T* in(Buffer buffer, int64_t row) const { return buffer.as<T>() + row * shape.cols + col; }
+  __device__ OwnPack(NormShape shape, int team)
+      : rows(shape.rows),
+        cols(int(shape.cols)),
+        col((threadIdx.x & (team - 1)) * (wide ? N : 1)),
+        gap(wide ? 1 : team) {}
+  __device__ bool is_in(int64_t row, int i = 0) const { return row < rows && col + i * gap < cols; }
+  __device__ T* in(Buffer buffer, int64_t row) const { return buffer.as<T>() + row * cols + col; }
+
   __device__ Stored fetch(Buffer buffer, int64_t row) const {
-    return buffer && is_in(row) ? *reinterpret_cast<const Stored*>(in(buffer, row)) : Stored{};
+    if (!buffer || !is_in(row)) return {};
+    if (wide) return *reinterpret_cast<const Stored*>(in(buffer, row));
+    Pack<T, N> items{};
+    for (int i = 0; i < N; ++i) {
+      if (is_in(row, i)) items[i] = in(buffer, row)[i * gap];
+    }
+    return same_bits<Stored>(items);
+  }
+  __device__ void store(Buffer buffer, int64_t row, const Pack<float, N>& values) const {
+    if (wide && is_in(row)) store_aligned(in(buffer, row), values);
+    for (int i = 0; !wide && i < N; ++i) {
+      if (is_in(row, i)) in(buffer, row)[i * gap] = convert<T>(values[i]);
+    }
   }
   __device__ static Pack<float, N> unpack(Stored stored) {
     return load_aligned<N>(reinterpret_cast<const T*>(&stored));
   }
 };
 
-template <typename T, int N = pack_size<T>>
+template <typename T, bool wide, int N = pack_size<T>>
 __global__ void forward_in_registers(NormForwardJob job, int team) {
-  const OwnPack<T> own(job.shape, team);
+  const OwnPack<T, wide> own(job.shape, team);
   const int64_t row = team_number(team);
   wait_for_previous_kernel();
   auto x = own.unpack(own.fetch(job.x, row));
@@ -251,7 +269,7 @@ __global__ void forward_in_registers(NormForwardJob job, int team) {
   for (int i = 0; i < N; ++i) squares += x[i] * x[i];
   const RowNorm<float> norm{0, inverse_rms_of(team_sum(squares, team), job.shape.cols, float(job.shape.eps))};
   for (int i = 0; i < N; ++i) x[i] = norm.normed(x[i]) * gain[i];
-  if (own.is_in(row)) store_aligned(own.in(job.y, row), x);
+  own.store(job.y, row, x);
 }
 
 // mean(g u) = r mean(g x), so both of a row's sums can be taken at once.
@@ -260,10 +278,10 @@ struct RowSums {
   __device__ RowSums operator+(RowSums other) const { return {squares + other.squares, along + other.along}; }
 };
 
-template <typename T, int N = pack_size<T>>
+template <typename T, bool wide, int N = pack_size<T>>
 __global__ void __launch_bounds__(largest_block)
     backward_in_registers(NormBackwardJob job, int team, float* block_sums) {
-  const OwnPack<T> own(job.shape, team);
+  const OwnPack<T, wide> own(job.shape, team);
   const int cols = static_cast<int>(job.shape.cols), teams = blockDim.x / team, step = gridDim.x * teams;
   wait_for_previous_kernel();
   int64_t row = team_number(team);
@@ -286,10 +304,10 @@ __global__ void __launch_bounds__(largest_block)
       dx[i] += norm.gradient(norm.normed(x[i]), dy[i] * gain[i], along, 0);
       dgain[i] += dy[i] * norm.normed(x[i]);
     }
-    store_aligned(own.in(job.dx, row), dx);
+    own.store(job.dx, row, dx);
   }
   float* team_sums = shared_memory<float>();  // [teams, team * N]
-  store_aligned(team_sums + threadIdx.x * N, dgain);
+  for (int i = 0; i < N; ++i) team_sums[threadIdx.x / team * team * N + own.col + i * own.gap] = dgain[i];
   __syncthreads();
   for (int col = threadIdx.x; col < cols; col += blockDim.x) {
     float sum = 0;
@@ -309,33 +327,41 @@ __global__ void add_block_sums(const float* block_sums, int blocks, int cols, fl
 }
 
 // The threads that a row needs, or 0 if this version does not suit it.
-int team_in_registers(NormShape shape, std::initializer_list<Buffer> buffers) {
-  const int64_t row_bytes = shape.cols * size_of(buffers.begin()->type);
-  bool suits = !shape.centered && row_bytes % 16 == 0 && row_bytes / 16 <= largest_block;
-  for (const Buffer buffer : buffers) suits = suits && is_aligned(buffer.data, 16);
-  return suits ? team_for(row_bytes / 16, largest_block) : 0;
+int team_in_registers(NormShape shape, DType type) {
+  const int64_t packs = divide_up(shape.cols * size_of(type), 16);
+  return !shape.centered && packs <= largest_block ? team_for(packs, largest_block) : 0;
+}
+
+bool are_wide(NormShape shape, std::initializer_list<Buffer> buffers) {
+  bool wide = shape.cols * size_of(buffers.begin()->type) % 16 == 0;
+  for (const Buffer buffer : buffers) wide = wide && is_aligned(buffer.data, 16);
+  return wide;
 }
 
 bool launch_forward_in_registers(const NormForwardJob& job) {
-  const int team = team_in_registers(job.shape, {job.x, job.gain, job.y}), threads = max(team, block_size);
-  return team > 0 && with_common_type(job.x.type, [&]<typename T>(T) {
-           launch(forward_in_registers<T>, dim3(divide_up(job.shape.rows * team, threads)),
-                  Block(threads).overlapping(Overlap::start), job, team);
-         });
+  const int team = team_in_registers(job.shape, job.x.type), threads = max(team, block_size);
+  if (team == 0) return false;
+  const bool wide = are_wide(job.shape, {job.x, job.gain, job.y});
+  return with_common_type(job.x.type, [&]<typename T>(T) {
+    launch(wide ? forward_in_registers<T, true> : forward_in_registers<T, false>,
+           dim3(divide_up(job.shape.rows * team, threads)), Block(threads).overlapping(), job, team);
+  });
 }
 
 bool launch_backward_in_registers(const NormBackwardJob& job) {
-  const int team = team_in_registers(job.shape, {job.x, job.dy, job.gain, job.addend, job.dx});
-  const auto cols = static_cast<int>(job.shape.cols);
+  const int team = team_in_registers(job.shape, job.x.type), cols = static_cast<int>(job.shape.cols);
+  if (team == 0) return false;
+  const bool wide = are_wide(job.shape, {job.x, job.dy, job.gain, job.addend, job.dx});
   const auto blocks =
       static_cast<int>(min(divide_up(job.shape.rows * team, largest_block), int64_t{card().multiprocessors}));
-  return team > 0 && with_common_type(job.x.type, [&]<typename T>(T) {
-           float* block_sums = workspace<float>(blocks * cols);
-           const Block block(largest_block, largest_block * pack_size<T> * sizeof(float));
-           launch(backward_in_registers<T>, dim3(blocks), block.overlapping(), job, team, block_sums);
-           launch(add_block_sums, blocks_for(32 * cols), Block(block_size).overlapping(Overlap::start), block_sums,
-                  blocks, cols, job.dgain.as<float>());
-         });
+  return with_common_type(job.x.type, [&]<typename T>(T) {
+    auto* block_sums = workspace<float>(int64_t{blocks} * cols);
+    const Block block(largest_block, largest_block * pack_size<T> * sizeof(float));
+    launch(wide ? backward_in_registers<T, true> : backward_in_registers<T, false>, dim3(blocks), block.overlapping(),
+           job, team, block_sums);
+    launch(add_block_sums, blocks_for(32 * cols), Block(block_size).overlapping(Overlap::start), block_sums, blocks,
+           cols, job.dgain.as<float>());
+  });
 }
 
 const Day day(

@@ -51,6 +51,36 @@ bool launch_epilogue(const EpilogueJob& job) {
   return true;
 }
 
+// For version 2. Where rows do not start on 16 bytes, day 4's packs fall apart into accesses that are not coalesced.
+// Here a warp takes a run of one row, and its lanes take turns.
+constexpr int run_length = 32 * 8;
+
+template <typename Word>
+__global__ void copy_odd_rows(CopyJob job) {
+  const int64_t row = thread_number() / 32, col = int64_t{blockIdx.y} * run_length + threadIdx.x % 32;
+  if (row >= job.extents.sizes[0]) return;
+  const Word* from = job.from.buffer.as<Word>() + row * job.from.strides[0] + col;
+  Word* to = job.to.buffer.as<Word>() + row * job.to.strides[0] + col;
+  const auto left = static_cast<int>(job.extents.sizes[1] - col);
+  Word words[run_length / 32];
+  for (int i = 0; i < run_length / 32; ++i) words[i] = 32 * i < left ? from[32 * i] : 0;
+  for (int i = 0; i < run_length / 32; ++i) {
+    if (32 * i < left) to[32 * i] = words[i];
+  }
+}
+
+bool launch_copy_odd_rows(const CopyJob& job) {
+  const int64_t bytes = size_of(job.to.buffer.type), cols = job.extents.sizes[1];
+  const bool plain_rows = job.extents.rank == 2 && job.from.buffer && !job.mask.buffer &&
+                          job.from.buffer.type == job.to.buffer.type && job.from.strides[1] == 1 &&
+                          job.to.strides[1] == 1;
+  if (!plain_rows || (bytes != 2 && bytes != 4) || cols < run_length || cols >= 1 << 23) return false;
+  if (job.from.strides[0] * bytes % 16 == 0 && job.to.strides[0] * bytes % 16 == 0) return false;
+  const dim3 grid(blocks_for(32 * job.extents.sizes[0]).x, divide_up(cols, run_length));
+  launch(bytes == 2 ? copy_odd_rows<uint16_t> : copy_odd_rows<uint32_t>, grid, block_size, job);
+  return true;
+}
+
 #ifdef __CUDACC__
 
 // ---- Version 1: call the library, by way of cublaslt.cuh.
@@ -112,7 +142,7 @@ bool launch_padded(const ProductJob&) { return false; }
 
 const Day day(10, "Linear on cuBLASLt, and epilogues",
               {{"library", "cuBLASLt, then bias and activation in one pass", {launch_library, launch_epilogue}},
-               {"padded", "rows copied so that each starts on 16 bytes", {launch_padded}}},
+               {"padded", "rows copied so that each starts on 16 bytes", {launch_padded, launch_copy_odd_rows}}},
               75);
 
 // Exercises.

@@ -27,10 +27,13 @@ Sizes padded_sizes(const BlockLayer& layer) {
 // Cuts a tensor to a shape, or fills it up with zeros. Each of its `parts`, one above the other, is treated alike.
 Tensor resized(const Tensor& x, const Shape& shape, int64_t parts = 1) {
   if (x.shape() == shape) return x;
-  const Tensor y = count_of(shape) > x.count() ? Tensor::zeros(shape, x.dtype(), x.device())
-                                               : Tensor::empty(shape, x.dtype(), x.device());
-  const auto in_parts = [&](const Tensor& t) { return dense(t.view({parts, rows_of(t) / parts, t.size(-1)})); };
-  copy({parts, std::min(rows_of(x), rows_of(y)) / parts, std::min(x.size(-1), y.size(-1))}, in_parts(y), in_parts(x));
+  Tensor y = count_of(shape) > x.count() ? Tensor::zeros(shape, x.dtype(), x.device())
+                                         : Tensor::empty(shape, x.dtype(), x.device());
+  const Shape shared{std::min(rows_of(x), rows_of(y)) / parts, std::min(x.size(-1), y.size(-1))};
+  for (int64_t i = 0; i < parts; ++i) {
+    const auto part = [&](const Tensor& t) { return Walked{t.detach(), 0, {t.size(-1), 1}, i * t.count() / parts}; };
+    copy(shared, part(y), part(x));
+  }
   return y;
 }
 
