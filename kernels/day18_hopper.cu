@@ -186,7 +186,8 @@ __device__ __forceinline__ void consume(const Walk<cluster>& walk, Buffers<T>& b
       buffers.stage_full[turn.stage].wait_for_round(turn.round);
       multiply_stage<T, k_runs_down_b>(sums, &stage.a[2 * warpgroup], stage.b, step > 0);
       // Each producer of the cluster writes to this stage, so each must hear that it is free.
-      if (lane < cluster) buffers.stage_empty[turn.stage].arrive_in(lane);
+      Barrier& empty = buffers.stage_empty[turn.stage];
+      if (lane < cluster) cluster == 1 ? empty.arrive() : empty.arrive_in(lane);
     }
     buffers.sums_empty.wait_for_round(round - 1);
     hand_over(sums, buffers.sums);
@@ -310,7 +311,7 @@ __global__ void __launch_bounds__(block_threads, 1) __cluster_dims__(cluster)
     buffers.sums_full.set_up(consumers);
     buffers.sums_empty.set_up(finishers);
   }
-  sync_cluster();
+  cluster == 1 ? __syncthreads() : sync_cluster();
   wait_for_previous_kernel();
 
   if (threadIdx.x < consumers) {
