@@ -43,12 +43,37 @@ bool launch_swiglu(const GluForwardJob& job) {
 // is now so quick that there is time for only a few dozen instructions an element, so with_activation() makes the
 // activation cheaper too. A thread's 16 bytes are a *pack*.
 
+// A thread stops at the first use of a value that has not arrived, and load_pack() uses its value at once, to convert
+// it. This keeps the bytes as they come and converts an element when it is read, so that all of a thread's loads
+// overlap.
+template <typename T, int N = pack_size<T>>
+struct Loaded {
+  static constexpr int per_word = 4 / sizeof(T);
+  using Bits = std::conditional_t<per_word == 2, uint16_t, uint32_t>;
+  Pack<uint32_t, N / per_word> words{};
+
+  Loaded() = default;
+  __device__ Loaded(const T* from, int64_t left) {
+    if (left >= N && is_aligned(from, alignof(decltype(words)))) {
+      words = *reinterpret_cast<const decltype(words)*>(from);
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if (i < left) words[i / per_word] |= uint32_t{same_bits<Bits>(from[i])} << i % per_word * 16;
+    }
+  }
+  __device__ float operator[](int i) const {
+    return float(same_bits<T>(static_cast<Bits>(words[i / per_word] >> i % per_word * 16)));
+  }
+};
+
 template <typename T, int N = pack_size<T>>
 __global__ void glu_forward(GluForwardJob job) {
   const PackPlace<N> place(job.rows, job.cols);
   if (place.left <= 0) return;
   const int64_t at = place.row * job.stride + place.col;
-  const auto gate = load_pack<N>(job.gate.as<T>() + at, place.left), up = load_pack<N>(job.up.as<T>() + at, place.left);
+  const auto gate = Loaded<T>(job.gate.as<T>() + at, place.left), up = Loaded<T>(job.up.as<T>() + at, place.left);
   Pack<float, N> y;
   with_activation<T>(job.activation, [&](auto f) {
 #pragma unroll
@@ -62,8 +87,8 @@ __global__ void glu_backward(GluBackwardJob job) {
   const PackPlace<N> place(job.rows, job.cols);
   if (place.left <= 0) return;
   const int64_t at = place.row * job.stride + place.col;
-  const auto gate = load_pack<N>(job.gate.as<T>() + at, place.left), up = load_pack<N>(job.up.as<T>() + at, place.left);
-  const auto dy = load_pack<N>(job.dy.as<T>() + place.row * job.cols + place.col, place.left);
+  const auto gate = Loaded<T>(job.gate.as<T>() + at, place.left), up = Loaded<T>(job.up.as<T>() + at, place.left);
+  const auto dy = Loaded<T>(job.dy.as<T>() + place.row * job.cols + place.col, place.left);
   Pack<float, N> dgate, dup;
   with_activation<T>(job.activation, [&](auto f) {
 #pragma unroll
@@ -95,15 +120,16 @@ template <typename T, typename Job, int N = pack_size<T>>
 __global__ void map(Job job) {
   const int64_t at = thread_number() * N, left = job.count - at;
   if (left <= 0) return;
-  auto x = load_pack<N>(job.x.template as<T>() + at, left);
-  const auto dy = job.dy ? load_pack<N>(job.dy.template as<T>() + at, left) : x;
+  const auto x = Loaded<T>(job.x.template as<T>() + at, left);
+  const auto dy = job.dy ? Loaded<T>(job.dy.template as<T>() + at, left) : Loaded<T>();
+  Pack<float, N> out;
   const auto apply = [&](auto f) {
     if (job.dy) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) x[i] = dy[i] * f.derivative(x[i]);
+      for (int i = 0; i < N; ++i) out[i] = dy[i] * f.derivative(x[i]);
     } else {
 #pragma unroll
-      for (int i = 0; i < N; ++i) x[i] = f.value(x[i]);
+      for (int i = 0; i < N; ++i) out[i] = f.value(x[i]);
     }
   };
   if constexpr (std::is_same_v<Job, ActivationJob>) {
@@ -111,7 +137,7 @@ __global__ void map(Job job) {
   } else {
     apply(Called<math::UnaryFunction>{job.function});
   }
-  store_pack(job.out.template as<T>() + at, x, left);
+  store_pack(job.out.template as<T>() + at, out, left);
 }
 
 template <typename Job>
@@ -140,14 +166,22 @@ __device__ int64_t offset_of(const Strided& operand, const Extents& extents, Pac
 }
 
 template <typename T, int N>
-__device__ Pack<float, N> load_operand(const Strided& operand, const Extents& extents, PackPlace<N> place) {
-  const T* from = operand.buffer.as<T>() + offset_of(operand, extents, place);
-  if (last_stride(operand, extents) == 1) return load_pack<N>(from, place.left);
-  const float value = operand.buffer ? float(*from) : static_cast<float>(operand.constant);
-  Pack<float, N> values;
-  for (int j = 0; j < N; ++j) values[j] = value;
-  return values;
-}
+struct LoadedOperand {
+  Loaded<T, N> run;
+  bool stands_still;
+  float single = 0;
+
+  __device__ LoadedOperand(const Strided& operand, const Extents& extents, PackPlace<N> place)
+      : stands_still(last_stride(operand, extents) == 0) {
+    const T* from = operand.buffer.as<T>() + offset_of(operand, extents, place);
+    if (stands_still) {
+      single = operand.buffer ? float(*from) : static_cast<float>(operand.constant);
+    } else {
+      run = Loaded<T, N>(from, place.left);
+    }
+  }
+  __device__ float operator[](int i) const { return stands_still ? single : run[i]; }
+};
 
 // Power's code is too long to copy N times, and stays with day 1.
 template <typename Body>
@@ -161,14 +195,14 @@ template <typename T, int N = pack_size<T>>
 __global__ void binary_forward(BinaryJob job, int64_t rows, int64_t cols) {
   const PackPlace<N> place(rows, cols);
   if (place.left <= 0) return;
-  auto a = load_operand<T>(job.a, job.extents, place);
-  const auto b = load_operand<T>(job.b, job.extents, place);
+  const LoadedOperand<T, N> a(job.a, job.extents, place), b(job.b, job.extents, place);
+  Pack<float, N> out;
   visit_all_but_power(job.function, [&](auto f) {
-    for (int i = 0; i < N; ++i) a[i] = f.value(a[i], b[i]);
+    for (int i = 0; i < N; ++i) out[i] = f.value(a[i], b[i]);
   });
   const int64_t at = place.row * cols + place.col;
-  job.out.type == DType::u8 ? store_pack(job.out.as<uint8_t>() + at, a, place.left)
-                            : store_pack(job.out.as<T>() + at, a, place.left);
+  job.out.type == DType::u8 ? store_pack(job.out.as<uint8_t>() + at, out, place.left)
+                            : store_pack(job.out.as<T>() + at, out, place.left);
 }
 
 template <typename T, int N = pack_size<T>>
@@ -176,8 +210,8 @@ __global__ void binary_backward(BinaryJob job, int64_t rows, int64_t cols) {
   const PackPlace<N> place(rows, cols);
   if (place.left <= 0) return;
   const int64_t at = place.row * cols + place.col;
-  const auto a = load_operand<T>(job.a, job.extents, place), b = load_operand<T>(job.b, job.extents, place);
-  const auto dy = load_pack<N>(job.dy.as<T>() + at, place.left);
+  const LoadedOperand<T, N> a(job.a, job.extents, place), b(job.b, job.extents, place);
+  const auto dy = Loaded<T>(job.dy.as<T>() + at, place.left);
   Pack<float, N> da, db;
   visit_all_but_power(job.function, [&](auto f) {
     for (int i = 0; i < N; ++i) {
@@ -206,7 +240,10 @@ __global__ void copy(CopyJob job, int64_t rows, int64_t cols) {
   const PackPlace<N> place(rows, cols);
   if (place.left <= 0) return;
   To* to = job.to.buffer.as<To>() + offset_of(job.to, job.extents, place);
-  store_pack(to, load_operand<From>(job.from, job.extents, place), place.left);
+  const LoadedOperand<From, N> from(job.from, job.extents, place);
+  Pack<float, N> values;
+  for (int i = 0; i < N; ++i) values[i] = from[i];
+  store_pack(to, values, place.left);
 }
 
 bool launch_copy(const CopyJob& job) {
