@@ -264,7 +264,7 @@ template <typename T>
 __device__ __forceinline__ void finish(const Forward& job, Share share, Buffers<T>& buffers, int round) {
   const uint64_t key = dropout_key(job.layer);
   buffers.sums_full.wait_for_round(round);
-  with_activation<T>(job.layer.activation, [&](auto f) {
+  with_activation<T, true>(job.layer.activation, [&](auto f) {
     for (; !share.is_done(); share.move_down()) apply_gate(job, f, key, share, buffers.sums + share.in_sums);
   });
 }
