@@ -112,7 +112,7 @@ void copy_rows(const Rows& to, const Rows& from) {
 bool launch_padded(const ProductJob& job) {
   const Operands given = operands_of(job);
   const int64_t bytes = padded_bytes(given.a) + padded_bytes(given.b) + padded_bytes(given.c);
-  if (!is_16_bit(job.a.type) || bytes == 0 || min(job.m, min(job.n, job.k)) < 64 || job.m * job.n * job.k < 1 << 27)
+  if (!is_16_bit(job.a.type) || bytes == 0 || min(job.m, min(job.n, job.k)) < 64 || job.m * job.n * job.k < 1 << 24)
     return false;
   char* scratch = workspace<char>(library_bytes + bytes);
   char* next = scratch + library_bytes;

@@ -184,7 +184,7 @@ bool launch_hidden_tiles(const Fp8HiddenJob& job) {
 
 // ---- Version 3: the products on tensor cores.
 //
-// Day 10's library takes the two units as addresses on the device, so the host never needs to know a scale.
+// Day 10's library takes each operand's 1 / scale as an address on the device, so the host never needs to know a scale.
 //
 // Tensor cores add fp8 products with fewer bits than f32 has, and cut off the rest. That is harmless while the terms
 // have both signs and the sum stays small. A weight's gradient adds up a whole batch of terms that may well agree, so
