@@ -18,15 +18,6 @@ Tensor weighted_sum(const Tensor& y) {
   return sum(cast(y, DType::f64) * Tensor::from(weights, y.shape(), DType::f64, y.device()));
 }
 
-Shape index_of(int64_t flat, Shape shape) {
-  for (auto size = shape.rbegin(); size != shape.rend(); ++size) {
-    const int64_t position = flat % *size;
-    flat /= *size;
-    *size = position;
-  }
-  return shape;
-}
-
 }  // namespace
 
 GradcheckResult gradcheck(const std::function<Tensor(const std::vector<Tensor>&)>& function,
@@ -59,7 +50,7 @@ GradcheckResult gradcheck(const std::function<Tensor(const std::vector<Tensor>&)
       const double allowed = options.tolerance * (1 + std::fabs(measured));
       if (std::isfinite(measured) && std::fabs(claimed[i] - measured) <= allowed) continue;
       std::ostringstream message;
-      message << std::setprecision(10) << "input " << which << " at index " << describe(index_of(i, leaf.shape()))
+      message << std::setprecision(10) << "input " << which << " at index " << describe(index_in(leaf.shape(), i))
               << ": backward gives " << claimed[i] << ", but finite differences give " << measured;
       return {false, message.str()};
     }

@@ -30,12 +30,6 @@ double rounded_to(DType type, double value) {
   return with_type(type, [&]<typename T>(T) { return convert<double>(convert<T>(value)); });
 }
 
-Shape index_in(const Shape& shape, int64_t position) {
-  Shape index(shape.size());
-  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) index[axis] = position % shape[axis];
-  return index;
-}
-
 }  // namespace
 
 double unit_roundoff(DType type) { return format_of(type).roundoff; }

@@ -16,6 +16,12 @@ int64_t count_of(const Shape& shape) {
   return count;
 }
 
+Shape index_in(const Shape& shape, int64_t position) {
+  Shape index(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) index[axis] = position % shape[axis];
+  return index;
+}
+
 Tensor Tensor::empty(Shape shape, DType dtype, Device device) {
   Tensor tensor;
   tensor.count_ = count_of(shape);
