@@ -60,9 +60,9 @@ ifeq ($(CUDA),1)
     $(if $(filter 1,$(WERROR)),--Werror=all-warnings -Xcompiler=-Werror) $(NVCCFLAGS)
   CUDA_LIBS := $(CUDA_LIB:%=-L%) $(foreach dir,$(CUDA_LIB),-Xlinker -rpath=$(dir)) -lcublasLt -lcudart_static -ldl -lrt
   CUDA_NAME := $(shell $(NVCC) --version | sed -n 's/.*release \([0-9.]*\).*/\1/p'), for $(CUDA_ARCH:%=sm_%)
-  # Day 18's instructions exist on sm_90 and on no later card, so that file has a target of its own.
+  # Day 18's instructions exist on sm_90 and on no later card, so its files have a target of their own.
   ifneq ($(filter 90,$(CUDA_ARCH)),)
-    $(BUILD)/kernels/day18_hopper.cuda.o: private NVCC_FLAGS := \
+    $(BUILD)/kernels/day18_%.cuda.o: private NVCC_FLAGS := \
       $(filter-out -gencode arch=%,$(NVCC_FLAGS)) -gencode arch=compute_90a,code=sm_90a -DWITH_SM_90A
   endif
 endif

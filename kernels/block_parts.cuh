@@ -77,21 +77,31 @@ __device__ __forceinline__ float sum_of_squares(const Pack<float, N>& x) {
   return sum;
 }
 
-// Eight elements times eight others. The hardware multiplies 16-bit pairs as they are, with the same one rounding.
 template <typename T>
-__device__ __forceinline__ void multiply_in_place(T* values, const T* factors) {
+__device__ __forceinline__ Pack<float, 2> unpack_pair(uint32_t word) {
+  return {float(same_bits<T>(static_cast<uint16_t>(word))), float(same_bits<T>(static_cast<uint16_t>(word >> 16)))};
+}
+
+// Eight elements become op(each, its like among eight others). The hardware adds and multiplies 16-bit pairs as they
+// are, with the same one rounding.
+template <typename T, typename Op>
+__device__ __forceinline__ Words combined(Words words, const Words& others, Op op) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;
-  auto words = *reinterpret_cast<const Words*>(values);
-  const auto by = *reinterpret_cast<const Words*>(factors);
-  for (int i = 0; i < 4; ++i)
-    words[i] = same_bits<uint32_t>(__hmul2(same_bits<Pair>(words[i]), same_bits<Pair>(by[i])));
-  *reinterpret_cast<Words*>(values) = words;
+  for (int i = 0; i < 4; ++i) words[i] = same_bits<uint32_t>(op(same_bits<Pair>(words[i]), same_bits<Pair>(others[i])));
 #else
-  Pack<float, 8> product = load_aligned<8>(values);
-  product *= load_aligned<8>(factors);
-  store_aligned(values, product);
+  for (int i = 0; i < 4; ++i) {
+    const Pack<float, 2> own = unpack_pair<T>(words[i]), other = unpack_pair<T>(others[i]);
+    words[i] = pack_pair<T>(op(own[0], other[0]), op(own[1], other[1]));
+  }
 #endif
+  return words;
+}
+
+template <typename T>
+__device__ __forceinline__ void multiply_in_place(T* values, const T* factors) {
+  Words& words = *reinterpret_cast<Words*>(values);
+  words = combined<T>(words, *reinterpret_cast<const Words*>(factors), [](auto a, auto b) { return a * b; });
 }
 
 }  // namespace dl::gpu

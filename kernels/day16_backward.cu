@@ -11,8 +11,10 @@
 //   2. each warp, some units      dE += (r dz)^T x,  ddown^T += h^T dy,  over all the block's 128 rows
 //
 // Step 2 reads every warp's rows, so there is a barrier on each side of it. Its sums stay in registers for as long as
-// the block lives; they are what limits a slice. At the end dexpand = dE * gain, and dgain is the column sums
-// of dE * expand. Each block writes its own set, and day 15's last kernel adds the sets in a fixed order.
+// the block lives; they are what limits a slice. Each block writes its own set, and day 15's last kernel adds the sets
+// in a fixed order. Then unfold() finishes: dexpand = dE * gain, and dgain is the column sums of dE * expand.
+#include <algorithm>
+
 #include "whole_backward.cuh"
 
 namespace dl::gpu {
@@ -56,17 +58,15 @@ __device__ __forceinline__ Sums<16, W> through_slice(const WholeBlockBackwardJob
     Sums<16, chunk_units> dh_sums;
     dh_sums.add_product<K::across, K::down>(own.dy, weights.down.col_range(unit, chunk_units), W / 16);
     HiddenUnits<16> z = weights.units(x.get(), inverse_rms, unit, job.layer.gated);
-    Pack<float, 16> dh;
-    for (int i = 0; i < 16; ++i) dh[i] = dh_sums.of[0][i / 4][i % 4] * inverse_rms[i / 2 % 2];
+    const Pack<float, 16> dh = values_of(dh_sums, inverse_rms);
     const Pack<float, 16> h = z.backward(job.layer, key, UnitIndex{top, first_unit + unit, job.layer.units}, dh);
 #pragma unroll
     for (int run = 0; run < 4; ++run) {  // gate, up, gate, up
       const Fragment dz = fragment_of<T>(run % 2 == 0 ? z.gate : z.up, run / 2);
       g.add_step({dz}, expand, 2 * unit + 16 * run);
-      store_fragment(own.dz.at(0, 2 * unit + 16 * run), own.dz.stride, dz);
+      store_fragment(own.dz.col_range(2 * unit + 16 * run, 16), dz);
     }
-    for (int run = 0; run < 2; ++run)
-      store_fragment(own.h.at(0, unit + 16 * run), own.h.stride, fragment_of<T>(h, run));
+    for (int run = 0; run < 2; ++run) store_fragment(own.h.col_range(unit + 16 * run, 16), fragment_of<T>(h, run));
   }
   through_norm<T>(g, x.get(), inverse_rms, job.x.cols);
   return g;
@@ -86,39 +86,15 @@ struct WeightSums {
     down.template add_product<K::down, K::down>(all.h.col_range(unit, 16), all.dy.col_range(left, cols), steps);
   }
 
-  // Leaves the sums in shared memory: dE as [2 slice, W], in the order of the weights' tile, and then ddown
-  // as [W, slice].
-  __device__ __forceinline__ void put(float* for_expand, float* for_down, int slice) const {
-    expand.each_pair([&](int row, int col, Pack<float, 2> pair) {
-      store_aligned(for_expand + (2 * unit + row) * (W + 8) + left + col, pair);
-    });
-    down.each_pair([&](int row, int col, Pack<float, 2> pair) {
-      for (int i = 0; i < 2; ++i) for_down[(left + col + i) * (slice + 4) + unit + row] = pair[i];
-    });
+  __device__ __forceinline__ void write(const WholeBlockBackwardJob& job, int first_unit) const {
+    write_units(job, Weight::gate, first_unit + unit, left, expand.of[0]);
+    write_units(job, Weight::up, first_unit + unit, left, expand.of[1]);
+    write_units(job, Weight::down, first_unit + unit, left, down.of[0]);
   }
 };
 
-// Writes a slice of this block's set of gradients, and returns this thread's share of dgain.
 template <typename T, int W>
-__device__ __forceinline__ float write_slice(const WholeBlockBackwardJob& job, const float* for_expand,
-                                             const float* for_down, int first_unit, int slice) {
-  const int width = job.x.cols, hidden = job.layer.units, units = min(slice, hidden - first_unit);
-  for (int row = threadIdx.x / 32; row < width; row += warps) {
-    float* ddown = job.ddown_parts.row<float>(blockIdx.x) + row * hidden + first_unit;
-    for (int unit = threadIdx.x % 32; unit < units; unit += 32) ddown[unit] = for_down[row * (slice + 4) + unit];
-  }
-  float dgain = 0;
-  for (int half = 0; half < (job.layer.gated ? 2 : 1); ++half) {
-    float* dexpand = job.dexpand_parts.row<float>(blockIdx.x) + (half * hidden + first_unit) * width;
-    const auto sums_of = [&](int unit) { return for_expand + (unit + (unit & -16) + 16 * half) * (W + 8); };
-    dgain += write_weight_gradient<W>(dexpand, job.weights.expand.half[half].row<T>(first_unit), units, width,
-                                      job.weights.gain, sums_of);
-  }
-  return dgain;
-}
-
-template <typename T, int W>
-__global__ void __launch_bounds__(32 * warps, 1)
+__global__ void __launch_bounds__(block_size, 1)
     whole_block_backward(const __grid_constant__ WholeBlockBackwardJob job, int slice, bool prefetching) {
   const SliceWeights<T, W> weights(slice);
   const int own_top = threadIdx.x / 32 * 16, rows_per_turn = block_rows * gridDim.x;
@@ -128,11 +104,10 @@ __global__ void __launch_bounds__(32 * warps, 1)
     load_rows<W>(own.x, job.x, top);
     load_rows<W>(own.dy, job.dy, top);
   };
-  float dgain = 0;
 
   for (int first_unit = 0; first_unit < job.layer.units; first_unit += slice) {
-    const int units = min(slice, static_cast<int>(round_up(job.layer.units - first_unit, chunk_units)));
-    weights.template load<32 * warps>(job.weights, first_unit);
+    const int units = chunks_in(job.layer, first_unit, slice) * chunk_units;
+    weights.template load<block_size>(job.weights, first_unit);
     if (first_unit == 0) wait_for_previous_kernel();
     const uint64_t key = dropout_key(job.layer);
     WeightSums<T, W> sums;
@@ -150,23 +125,49 @@ __global__ void __launch_bounds__(32 * warps, 1)
       __syncthreads();
       if (sums.unit < units) sums.add(all);
       __syncthreads();
-      if (first_unit > 0) {
-        load_rows<W>(own.dy, job.dx, top);  // it has dy in it already, and the earlier slices
-        wait_for_rows();
-      }
-      HeldRows<W> dx(own.dy);
+      HeldRows<W> dx;
+      if (first_unit == 0) dx = HeldRows<W>(own.dy);
       __syncwarp();
       load_block_rows(top + rows_per_turn);
       add_sums<T>(dx, g);
-      store_rows(job.dx, top, dx, own.dz);
+      store_rows(job.dx, top, dx, own.dz, first_unit > 0);
     }
-    __syncthreads();
-    float *for_expand = shared_memory<float>(), *for_down = for_expand + 2 * slice * (W + 8);
-    if (sums.unit < units) sums.put(for_expand, for_down, slice);
-    __syncthreads();
-    dgain += write_slice<T, W>(job, for_expand, for_down, first_unit, slice);
+    if (sums.unit < units) sums.write(job, first_unit);
   }
-  write_gain_gradient<W>(job.dgain_parts, dgain);
+}
+
+// A few layers' gradients. Each layer has a row of the grid, and each block 8 of its columns.
+struct FoldedList {
+  static constexpr int capacity = 16;
+  FoldedGradient of_layer[capacity];
+};
+constexpr int unfold_threads = 1024;
+
+template <typename T>
+__global__ void __launch_bounds__(unfold_threads) unfold(const __grid_constant__ FoldedList list) {
+  const auto& [sums, weight, gain, dweight, dgain, ddown] = list.of_layer[blockIdx.y];
+  const int col = 8 * blockIdx.x + threadIdx.x % 8, rows = col < sums.cols ? sums.rows : 0;
+  const float factor = gain && rows > 0 ? float(gain.row<T>(0)[col]) : 1;
+  float share = 0;
+  wait_for_previous_kernel();
+  for (int row = threadIdx.x / 8; row < rows; row += unfold_threads / 8) {
+    const float sum = sums.row<float>(row)[col];
+    if (row < weight.rows) {
+      share += sum * float(weight.row<T>(row)[col]);
+      dweight[row * weight.cols + col] = sum * factor;
+    } else {
+      ddown[col * (rows - weight.rows) + row - weight.rows] = sum;
+    }
+  }
+  // Each of the first 8 warps adds up the shares of one column.
+  __shared__ float shares[8][unfold_threads / 8];
+  shares[threadIdx.x % 8][threadIdx.x / 8] = share;
+  __syncthreads();
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, own_col = 8 * blockIdx.x + warp;
+  if (!gain || warp >= 8 || own_col >= sums.cols) return;
+  const float* own = &shares[warp][4 * lane];
+  const float total = warp_sum(own[0] + own[1] + own[2] + own[3]);
+  if (lane == 0) dgain[own_col] = total;
 }
 
 template <int W>
@@ -178,7 +179,8 @@ int shared_bytes(int slice) {
 
 int backward_slice(int64_t width, int64_t hidden) {
   int slice = 0;
-  with_width(width, [&](auto W) { slice = choose_slice(hidden, 16 * warps / warps_across<W()>, shared_bytes<W()>); });
+  with_width(width,
+             [&](auto W) { slice = choose_slice(hidden, 16 * block_warps / warps_across<W()>, shared_bytes<W()>); });
   return slice;
 }
 
@@ -186,9 +188,20 @@ bool start_whole_block_backward(const WholeBlockBackwardJob& job, bool prefetchi
   const int slice = backward_slice(job.x.cols, job.weights.down.cols);
   return with_tensor_type(job.x.type, [&]<typename T>(T) {
     with_width(job.x.cols, [&](auto W) {
-      launch(whole_block_backward<T, W()>, dim3(job.dgain_parts.rows),
-             Block(32 * warps, shared_bytes<W()>(slice)).overlapping(), job, slice, prefetching);
+      launch(whole_block_backward<T, W()>, dim3(job.parts.rows),
+             Block(block_size, shared_bytes<W()>(slice)).overlapping(), job, slice, prefetching);
     });
+  });
+}
+
+bool launch_unfold(const UnfoldJob& job) {
+  return with_tensor_type(job.gradients[0].weight.type, [&]<typename T>(T) {
+    for (int first = 0; first < job.count; first += FoldedList::capacity) {
+      FoldedList list;
+      const int layers = min(job.count - first, FoldedList::capacity);
+      std::copy_n(job.gradients + first, layers, list.of_layer);
+      launch(unfold<T>, dim3(widest_block / 8, layers), Block(unfold_threads).overlapping(), list);
+    }
   });
 }
 

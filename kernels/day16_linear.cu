@@ -60,7 +60,8 @@ template <typename T, int W>
 __global__ void __launch_bounds__(block_size, W <= 64 ? 3 : 2) tall_linear(const __grid_constant__ TallLinearJob job) {
   const LinearTiles<T, W> tiles(job.y.cols);
   const int own_top = threadIdx.x / 32 * 16, rows_per_turn = block_rows * gridDim.x;
-  const Tile<T> own_x = tiles.x.row_range(own_top, 16), own_y = tiles.y.row_range(own_top, 16);
+  const Tile<T> own_x = tiles.x.row_range(own_top, 16);
+  const OutgoingRows<T> outgoing(tiles.y.row_range(own_top, 16), job.y.cols);
   tiles.load(job.weights);
   wait_for_previous_kernel();
   int top = blockIdx.x * block_rows + own_top;
@@ -77,14 +78,18 @@ __global__ void __launch_bounds__(block_size, W <= 64 ? 3 : 2) tall_linear(const
       Sums<16, 16> sums;
       sums.add_product<K::across>(x, tiles.weight.row_range(first, 16));
       const Region<float> wide(job.y, top, first);
-      sums.each_pair([&](int row, int col, Pack<float, 2> y) {
-        y *= row < 8 ? r[0] : r[1];
-        y += load_aligned<2>(tiles.bias.at(0, first + col));
-        job.y.type == DType::f32 ? wide.store(row, col, y) : store_aligned(own_y.at(row, first + col), y);
-      });
+      Fragment rounded;
+#pragma unroll
+      for (int q = 0; q < 4; ++q) {
+        const int row = row_of_value(2 * q), col = col_of_value(2 * q);
+        Pack<float, 2> y = load_aligned<2>(tiles.bias.at(0, first + col));
+        for (int i = 0; i < 2; ++i) y[i] += sums.of[0][q / 2][q % 2 * 2 + i] * r[q % 2];
+        if (job.y.type == DType::f32) wide.store(row, col, y);
+        rounded.words[q] = pack_pair<T>(y[0], y[1]);
+      }
+      if (job.y.type != DType::f32) outgoing.put(first, rounded);
     }
-    __syncwarp();
-    if (job.y.type != DType::f32) store_tile<OneWarp, 4>(job.y, top, 0, own_y);
+    if (job.y.type != DType::f32) outgoing.template send<widest_block>(job.y, top, false);
   }
   wait_for_rows();
 }
@@ -142,22 +147,14 @@ __global__ void __launch_bounds__(block_size, W <= 96 ? 2 : 1)
       dbias.add_row_sums(dy.col_range(own_top, 16), block_rows / 16);
     }
     __syncthreads();
-    if (job.dx) store_rows(job.dx, top, dx, own_dy);
+    if (job.dx) store_rows(job.dx, top, dx, own_dy, false);
   }
 
-  __syncthreads();
-  const auto sums_of = [](int row) { return shared_memory<float>() + row * (W + 8); };
-  if (own_top < outputs)
-    dweight.each_pair(
-        [&](int row, int col, Pack<float, 2> pair) { store_aligned(sums_of(own_top + row) + col, pair); });
+  write_part(job.parts, job.x.cols, own_top, 0, outputs - own_top, dweight.of[0]);
   dbias.each_pair([&](int row, int col, Pack<float, 2> pair) {
     if (job.dbias_parts && col == 0 && own_top + row < outputs)
       job.dbias_parts.row<float>(blockIdx.x)[own_top + row] = pair[0];
   });
-  __syncthreads();
-  const float dgain = write_weight_gradient<W>(job.dweight_parts.row<float>(blockIdx.x), job.weights.weight.row<T>(0),
-                                               outputs, job.x.cols, job.weights.gain, sums_of);
-  if (job.dgain_parts) write_gain_gradient<W>(job.dgain_parts, dgain);
 }
 
 int shared_bytes(int64_t inputs, int64_t outputs) {
@@ -169,7 +166,7 @@ int shared_bytes(int64_t inputs, int64_t outputs) {
 }  // namespace
 
 bool tall_linear_fits(int64_t inputs, int64_t outputs) {
-  return outputs <= 16 * warps && shared_bytes(inputs, outputs) <= card().shared_bytes;
+  return outputs <= widest_block && shared_bytes(inputs, outputs) <= card().shared_bytes;
 }
 
 bool launch_tall_linear(const TallLinearJob& job) {
@@ -184,8 +181,7 @@ bool launch_tall_linear(const TallLinearJob& job) {
 bool launch_tall_linear_backward(const TallLinearBackwardJob& job) {
   const Block block = Block(block_size, shared_bytes(job.x.cols, job.dy.cols)).overlapping();
   return with_tensor_type(job.x.type, [&]<typename T>(T) {
-    with_width(job.x.cols,
-               [&](auto W) { launch(tall_linear_backward<T, W()>, dim3(job.dweight_parts.rows), block, job); });
+    with_width(job.x.cols, [&](auto W) { launch(tall_linear_backward<T, W()>, dim3(job.parts.rows), block, job); });
   });
 }
 

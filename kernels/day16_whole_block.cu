@@ -1,4 +1,5 @@
-// Day 16: a whole block in one kernel. Read whole_block.cuh beside it, then day16_backward.cu and day16_linear.cu.
+// Day 16: a whole block in one kernel. Read warp_rows.cuh and whole_block.cuh beside it, then day16_backward.cu and
+// day16_linear.cu.
 //
 // With a narrow model and a huge batch, the trouble is the opposite of day 15's. The weights are tiny and the
 // activations vast: at width 64 and 128 hidden units, a row of x is 128 bytes, and its n, z and h are 896 more, written
@@ -63,15 +64,11 @@ __global__ void __launch_bounds__(32 * warps, 1)
       if (prefetching && first_unit > 0) prefetch_rows<T>(job.y, top);
       wait_for_rows();
       const Sums<16, W> y = through_slice(job, key, weights, tile, top, first_unit);
-      __syncwarp();
-      if (first_unit > 0) {
-        load_rows<W>(tile, job.y, top);  // it has x in it already, and the earlier slices
-        wait_for_rows();
-      }
-      HeldRows<W> out(tile);
+      HeldRows<W> out;
+      if (first_unit == 0) out = HeldRows<W>(tile);
       add_sums<T>(out, y);
       __syncwarp();
-      store_rows(job.y, top, out, tile);
+      store_rows(job.y, top, out, tile, first_unit > 0);
     }
   }
 }
@@ -113,7 +110,7 @@ bool beats_separate_kernels(const Offer<16>& offer) {
 
 // Every multiprocessor loads all the weights and writes a whole set of gradients, which takes many rows to pay off.
 bool accept(const Offer<16>& offer) {
-  if (offer.inputs > 128 || !with_tensor_type(offer.type, [](auto) {})) return false;
+  if (offer.inputs > widest_block || !with_tensor_type(offer.type, [](auto) {})) return false;
   const int64_t rows_each = offer.rows / card().multiprocessors;
   if (offer.hidden == 0) return tall_linear_fits(offer.inputs, offer.outputs) && (offer.forced || rows_each >= 160);
   const int slice = backward_slice(offer.inputs, offer.hidden);
@@ -123,8 +120,8 @@ bool accept(const Offer<16>& offer) {
 
 template <bool prefetching>
 std::vector<Launcher> launchers() {
-  return {accept, launch_forward<prefetching>, launch_backward<prefetching>, launch_tall_linear,
-          launch_tall_linear_backward};
+  return {accept,        launch_forward<prefetching>, launch_backward<prefetching>,
+          launch_unfold, launch_tall_linear,          launch_tall_linear_backward};
 }
 
 const Day day(16, "a whole block in one kernel",

@@ -30,12 +30,7 @@
 // ---- Version 3, "paired": two blocks, one tile above the other, need the same weights. As a *cluster*, each fetches
 // half of them for both, which takes 30% off the reads from the L2 cache.
 #include "device/hopper_jobs.hpp"
-#include "gpu.cuh"
-
-#ifdef WITH_SM_90A
-#include "block_parts.cuh"
-#include "hopper_ptx.cuh"
-#endif
+#include "hopper_block.cuh"
 
 namespace dl::gpu {
 namespace {
@@ -153,38 +148,47 @@ __device__ void produce(const Job& job, const Maps& maps, const Walk<cluster>& w
 
 // ---- The consumers: two warpgroups, with 64 rows each
 
-template <typename T, bool k_runs_down_b>
+using WarpgroupSums = Sums<16, tile_cols>;
+
+template <typename T, K b_direction>
 __device__ __forceinline__ void multiply_stage(WarpgroupSums& sums, const Box* a, const Box* b, bool adds) {
   constexpr int along = 16 * 2 / 16, downward = along * Box::cols;  // 16 steps of k, in units of 16 bytes
   begin_products();
 #pragma unroll
   for (int i = 0; i < stage_depth / 16; ++i) {
-    start_product<T, k_runs_down_b>(sums, describe_operand(a) + i * along,
-                                    describe_operand(b) + i * (k_runs_down_b ? downward : along), adds || i > 0);
+    start_step<T, K::across, b_direction>(sums, describe_operand(a) + i * along,
+                                          describe_operand(b) + i * (b_direction == K::down ? downward : along),
+                                          adds || i > 0);
   }
-  wait_for_products(sums);  // meanwhile, the other warpgroup keeps the tensor cores busy
+  end_products();
+  wait_for_products();  // meanwhile, the other warpgroup keeps the tensor cores busy
+  collect(sums);
 }
 
 template <typename T>
 __device__ __forceinline__ void hand_over(const WarpgroupSums& sums, T* tile) {
+  const Tile<T> own{tile + threadIdx.x / 32 * 16 * sums_stride, 16, tile_cols, sums_stride};
 #pragma unroll
   for (int square = 0; square < tile_cols / 16; ++square) {
     Fragment f;
-    for (int i = 0; i < 4; ++i) f.words[i] = pack_pair<T>(sums[8 * square + 2 * i], sums[8 * square + 2 * i + 1]);
-    store_fragment(tile + threadIdx.x / 32 * 16 * sums_stride + 16 * square, sums_stride, f);
+    for (int q = 0; q < 4; ++q) {
+      const float* pair = &sums.of[0][2 * square + q / 2][q % 2 * 2];
+      f.words[q] = pack_pair<T>(pair[0], pair[1]);
+    }
+    store_fragment(own.col_range(16 * square, 16), f);
   }
 }
 
-template <typename T, bool k_runs_down_b, int cluster>
+template <typename T, K b_direction, int cluster>
 __device__ __forceinline__ void consume(const Walk<cluster>& walk, Buffers<T>& buffers) {
-  const int lane = threadIdx.x % 32, warpgroup = __shfl_sync(0xffffffff, threadIdx.x / 128, 0);
+  const int lane = threadIdx.x % 32, warpgroup = own_warpgroup();
   Turn turn;
-  WarpgroupSums sums = {};
+  WarpgroupSums sums;
   walk.each_tile([&](Corner, int round) {
     for (int step = 0; step < walk.steps; ++step, turn.advance()) {
       const Stage& stage = buffers.stages[turn.stage];
       buffers.stage_full[turn.stage].wait_for_round(turn.round);
-      multiply_stage<T, k_runs_down_b>(sums, &stage.a[2 * warpgroup], stage.b, step > 0);
+      multiply_stage<T, b_direction>(sums, &stage.a[2 * warpgroup], stage.b, step > 0);
       // Each producer of the cluster writes to this stage, so each must hear that it is free.
       Barrier& empty = buffers.stage_empty[turn.stage];
       if (lane < cluster) cluster == 1 ? empty.arrive() : empty.arrive_in(lane);
@@ -315,7 +319,7 @@ __global__ void __launch_bounds__(block_threads, 1) __cluster_dims__(cluster)
   wait_for_previous_kernel();
 
   if (threadIdx.x < consumers) {
-    consume<T, std::is_same_v<Job, Backward>>(walk, buffers);
+    consume<T, std::is_same_v<Job, Backward> ? K::down : K::across>(walk, buffers);
   } else if (threadIdx.x < consumers + finishers) {
     walk.each_tile([&](Corner corner, int round) {
       finish(job, Share(job, corner), buffers, round);
@@ -377,7 +381,10 @@ std::vector<Launcher> launchers() {
 const Day day(18, "Hopper: wgmma with a gate in the epilogue",
               {{"roles", "warps that copy, warps that multiply, and warps that apply the gate", launchers<false, 1>()},
                {"persistent", "a tile's gate overlaps the next tile's product", launchers<true, 1>()},
-               {"paired", "two blocks share each copy of the weights", launchers<true, 2>()}},
+               {"paired", "two blocks share each copy of the weights", launchers<true, 2>()},
+               {"whole",
+                "day 16's narrow block, on warpgroups",
+                {accept_hopper_block, launch_hopper_block, launch_hopper_block_backward}}},
               90);
 
 // Exercises.

@@ -3,7 +3,7 @@
 
 #include <cudaTypedefs.h>
 
-#include "ptx.cuh"
+#include "tile_products.cuh"
 
 namespace dl::gpu {
 
@@ -108,46 +108,83 @@ __device__ inline uint64_t describe_operand(const Box* boxes) {
   return layout | shared_address(boxes) % (1 << 18) / 16;
 }
 
-// A thread's share of 64 x 192 sums. Each warp has 16 rows, and each run of 8 sums lies as a Fragment does.
-using WarpgroupSums = float[96];
-
-// An asm statement must name each register, and only a macro can shorten that.
+// An asm statement must name each register, and only macros can shorten that.
 // clang-format off
-#define SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
-#define SUMS_32(i) SUMS_4(i), SUMS_4((i) + 4), SUMS_4((i) + 8), SUMS_4((i) + 12), \
-                   SUMS_4((i) + 16), SUMS_4((i) + 20), SUMS_4((i) + 24), SUMS_4((i) + 28)
-#define WGMMA(types) asm volatile( \
-      "{ .reg .pred p; setp.ne.b32 p, %98, 0; wgmma.mma_async.sync.aligned.m64n192k16.f32." types " " \
-      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, " \
-      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, " \
-      "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
-      "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95}, " \
-      "%96, %97, p, 1, 1, 0, %99; }" \
-      : SUMS_32(0), SUMS_32(32), SUMS_32(64) : "l"(a), "l"(b), "r"(int{adds}), "n"(int{k_runs_down_b}))
-// clang-format on
+#define SUMS_4(j) "+f"(sums.of[0][j][0]), "+f"(sums.of[0][j][1]), "+f"(sums.of[0][j][2]), "+f"(sums.of[0][j][3])
+#define SUMS_16(j) SUMS_4(j), SUMS_4((j) + 1), SUMS_4((j) + 2), SUMS_4((j) + 3)
+#define SUMS_32(j) SUMS_16(j), SUMS_16((j) + 4)
+#define NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define NAMES_32 NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_48 NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define NAMES_64 NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_96 NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+                          ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define WGMMA_IN(type, n, names, adds, operands, ...) \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." \
+               type " {" names "}, " operands "; }" : __VA_ARGS__ : INPUTS)
+#define WGMMA(n, ...) \
+  if constexpr (cols == n && std::is_same_v<T, Half>) WGMMA_IN("f16", n, __VA_ARGS__); \
+  else if constexpr (cols == n) WGMMA_IN("bf16", n, __VA_ARGS__)
 
-// Starts sums = a[64, 16] b[16, 192], or += if it `adds`. k runs along the rows of a's box, and either way in b's.
-template <typename T, bool k_runs_down_b>
-__device__ __forceinline__ void start_product(WarpgroupSums& sums, uint64_t a, uint64_t b, bool adds) {
-  if constexpr (std::is_same_v<T, Half>) {
-    WGMMA("f16.f16");
-  } else {
-    WGMMA("bf16.bf16");
-  }
+// Starts sums = a[64, 16] b[16, cols], or += if it `adds`. Each warp gets 16 rows of the sums, laid out as on day 14.
+template <typename T, K a_direction, K b_direction, int cols>
+__device__ __forceinline__ void start_step(Sums<16, cols>& sums, uint64_t a, uint64_t b, bool adds) {
+  static_assert(cols == 32 || cols == 64 || cols == 96 || cols == 128 || cols == 192);
+#define INPUTS "r"(int{adds}), "l"(a), "l"(b), "n"(int{a_direction == K::down}), "n"(int{b_direction == K::down})
+  WGMMA(32, NAMES_16, "%16", "%17, %18, p, 1, 1, %19, %20", SUMS_16(0));
+  WGMMA(64, NAMES_32, "%32", "%33, %34, p, 1, 1, %35, %36", SUMS_32(0));
+  WGMMA(96, NAMES_48, "%48", "%49, %50, p, 1, 1, %51, %52", SUMS_32(0), SUMS_16(8));
+  WGMMA(128, NAMES_64, "%64", "%65, %66, p, 1, 1, %67, %68", SUMS_32(0), SUMS_32(8));
+  WGMMA(192, NAMES_96, "%96", "%97, %98, p, 1, 1, %99, %100", SUMS_32(0), SUMS_32(8), SUMS_32(16));
+#undef INPUTS
 }
 
-#undef WGMMA
-#undef SUMS_32
-#undef SUMS_4
+// The same, with each warp's 16 rows of `a` in its registers. k runs across b.
+template <typename T, int cols>
+__device__ __forceinline__ void start_step(Sums<16, cols>& sums, const Fragment& a, uint64_t b, bool adds) {
+  static_assert(cols == 32 || cols == 64 || cols == 96 || cols == 128);
+#define INPUTS "r"(int{adds}), "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "l"(b)
+  WGMMA(32, NAMES_16, "%16", "{%17, %18, %19, %20}, %21, p, 1, 1, 0", SUMS_16(0));
+  WGMMA(64, NAMES_32, "%32", "{%33, %34, %35, %36}, %37, p, 1, 1, 0", SUMS_32(0));
+  WGMMA(96, NAMES_48, "%48", "{%49, %50, %51, %52}, %53, p, 1, 1, 0", SUMS_32(0), SUMS_16(8));
+  WGMMA(128, NAMES_64, "%64", "{%65, %66, %67, %68}, %69, p, 1, 1, 0", SUMS_32(0), SUMS_32(8));
+#undef INPUTS
+}
+// clang-format on
 
+// Products are started between these two, once their registers are ready.
 __device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void end_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-__device__ __forceinline__ void wait_for_products(WarpgroupSums& sums) {
-  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+// Until all that this warpgroup has started are done.
+__device__ inline void wait_for_products() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+
+// The compiler does not know that sums change until that wait. This stops it from reading them any earlier.
+template <int cols>
+__device__ __forceinline__ void collect(Sums<16, cols>& sums) {
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum));  // or the compiler might read a sum ahead of the wait
+  for (int i = 0; i < cols / 2; ++i) asm volatile("" : "+f"(sums.of[0][i / 4][i % 4]));
+}
+
+// wgmma reads shared memory by a path of its own. A thread that has written an operand calls this, ahead of a barrier.
+__device__ inline void publish_to_products() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// The same in every lane, and written so that the compiler knows it.
+__device__ inline int own_warpgroup() { return __shfl_sync(0xffffffff, threadIdx.x / 128, 0); }
+
+// __syncthreads() for some of a block's warps. Each team that meets at one time needs a number of its own, 1 to 15.
+__device__ inline void sync_team(int number, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+
+// A block's threads start with equal shares of the registers. One warpgroup can give some up for another to take.
+template <int registers>
+__device__ __forceinline__ void shrink_to() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(registers));
+}
+template <int registers>
+__device__ __forceinline__ void grow_to() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(registers));
 }
 
 }  // namespace dl::gpu

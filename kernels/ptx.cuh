@@ -99,18 +99,18 @@ __device__ __forceinline__ void multiply_add(float (&sums)[4], const Fragment& a
 
 #endif
 
-// The reverse of load_fragment<false>(). `square` is its first element, and rows are `stride` apart.
-template <typename T>
-__device__ __forceinline__ void store_fragment(T* square, int stride, const Fragment& f) {
+// The reverse of load_fragment<false>(), into the first 16 columns of a tile (tiles.cuh).
+template <typename Tile>
+__device__ __forceinline__ void store_fragment(Tile square, const Fragment& f) {
   const int lane = threadIdx.x % 32;
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                   shared_address(square + lane % 16 * stride + lane / 16 * 8)),
+                   shared_address(square.at(lane % 16, lane / 16 * 8))),
                "r"(f.words[0]), "r"(f.words[1]), "r"(f.words[2]), "r"(f.words[3])
                : "memory");
 #else
   for (int q = 0; q < 4; ++q) {
-    *reinterpret_cast<uint32_t*>(square + (lane / 4 + q % 2 * 8) * stride + lane % 4 * 2 + q / 2 * 8) = f.words[q];
+    *reinterpret_cast<uint32_t*>(square.at(lane / 4 + q % 2 * 8, lane % 4 * 2 + q / 2 * 8)) = f.words[q];
   }
 #endif
 }

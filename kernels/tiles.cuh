@@ -20,7 +20,8 @@ bool with_tensor_type(DType type, Body body) {
 HOST_DEVICE constexpr int tile_stride(int cols) { return cols + 8; }
 HOST_DEVICE constexpr int tile_bytes(int rows, int cols) { return rows * tile_stride(cols) * 2; }
 
-template <typename T>
+// `pitch` is the step from one run of 8 columns to the next. Until day 18 the runs touch.
+template <typename T, int pitch = 8>
 struct Tile {
   T* data;
   int rows, cols, stride;
@@ -29,7 +30,10 @@ struct Tile {
   __device__ static Tile place(int offset, int rows, int cols) {
     return {reinterpret_cast<T*>(shared_memory<char>() + offset), rows, cols, tile_stride(cols)};
   }
-  __device__ T* at(int row, int col) const { return data + row * stride + col; }
+  __device__ int offset(int row, int col) const {
+    return row * stride + (pitch == 8 ? col : col / 8 * pitch + col % 8);
+  }
+  __device__ T* at(int row, int col) const { return data + offset(row, col); }
   __device__ Tile row_range(int first, int count) const { return {at(first, 0), count, cols, stride}; }
   __device__ Tile col_range(int first, int count) const { return {at(0, first), rows, count, stride}; }
 };
@@ -76,8 +80,8 @@ struct Region {
 };
 
 // Calls body(row, col) for each run of `width` elements of a tile; `lanes` neighbouring threads share a row.
-template <typename Team, int width, int lanes, typename T, typename Body>
-__device__ __forceinline__ void each_run(Tile<T> tile, Body body) {
+template <typename Team, int width, int lanes, typename T, int pitch, typename Body>
+__device__ __forceinline__ void each_run(Tile<T, pitch> tile, Body body) {
   const int first_row = Team::member() / lanes, first_col = Team::member() % lanes * width;
 #pragma unroll 2
   for (int left = 0; left < tile.cols; left += lanes * width) {
@@ -116,11 +120,11 @@ __device__ __forceinline__ void cut_off(Words& words, int count) {
 // For rows that do not start on 16 bytes. A thread loads the two aligned packs around each of its own, four at a time,
 // and shifts. Its rows are a multiple of 8 apart, so the shift is always the same. `across` says which way the four
 // lie. On a first reading, go on to load_tile().
-template <typename Team, int lanes, bool across, typename T>
+template <typename Team, int lanes, bool across, int pitch, typename T>
 NOT_INLINED __device__ void load_shifted(int tile_offset, int rows, int cols, int stride, Region<T> from) {
   constexpr int batch = 4, step = Team::size / lanes, down = across ? 0 : step, along = across ? 8 * lanes : 0;
   static_assert(step % 8 == 0);
-  const Tile<T> to{shared_memory<T>() + tile_offset, rows, cols, stride};
+  const Tile<T, pitch> to{shared_memory<T>() + tile_offset, rows, cols, stride};
   const int first_row = Team::member() / lanes, first_col = Team::member() % lanes * 8;
   const auto shift = static_cast<int>(reinterpret_cast<uintptr_t>(from.at(first_row, 0)) / 2 % 8);
   for (int row = first_row; row < rows; row += across ? step : batch * step) {
@@ -146,13 +150,14 @@ NOT_INLINED __device__ void load_shifted(int tile_offset, int rows, int cols, in
 // Starts filling a tile from the matrix's element (top, left) on, with zeros where the matrix ends: so no product needs
 // to know about edges. The tile is there after wait_for_copies() and a barrier. `lanes` neighbouring threads share a
 // row, and `is_wide` is a hint that the tile has more columns than rows.
-template <typename Team = WholeBlock, int lanes = 8, bool is_wide = false, typename T>
-__device__ __forceinline__ void load_tile(Tile<T> to, const Matrix& matrix, int top, int left) {
+template <typename Team = WholeBlock, int lanes = 8, bool is_wide = false, typename T, int pitch>
+__device__ __forceinline__ void load_tile(Tile<T, pitch> to, const Matrix& matrix, int top, int left) {
   constexpr int step = Team::size / lanes;
   const Region<T> from(matrix, top, left);
   if (from.grain < 8) {
     const auto offset = static_cast<int>(to.data - shared_memory<T>());
-    return load_shifted<Team, (step >= 8 ? lanes : Team::size / 8), is_wide>(offset, to.rows, to.cols, to.stride, from);
+    return load_shifted<Team, (step >= 8 ? lanes : Team::size / 8), is_wide, pitch>(offset, to.rows, to.cols, to.stride,
+                                                                                    from);
   }
   const int row = Team::member() / lanes, col = Team::member() % lanes * 8;
   const T* source = from.at(row, col);
@@ -165,7 +170,7 @@ __device__ __forceinline__ void load_tile(Tile<T> to, const Matrix& matrix, int 
     const T* next = source + c;
 #pragma unroll 4
     for (int r = 0; r < to.rows; r += step, next += source_step) {
-      copy_async(target + r * to.stride + c, next, r < rows_wanted, r < rows_there);
+      copy_async(target + to.offset(r, c), next, r < rows_wanted, r < rows_there);
     }
   }
 }

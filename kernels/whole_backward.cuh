@@ -1,12 +1,19 @@
-// Part of day 16: what its two backward kernels share.
-// Both have a norm's gain multiplied into a weight: E = weight * gain.
+// Part of day 16: what the backward kernels share.
+// All have a norm's gain multiplied into a weight: E = weight * gain.
 #pragma once
 
 #include "whole_block.cuh"
 
 namespace dl::gpu {
 
-constexpr int warps = block_size / 32, block_rows = 16 * warps;
+constexpr int block_warps = block_size / 32, block_rows = 16 * block_warps;
+
+// A chunk's sums, each times its row's factor.
+__device__ __forceinline__ Pack<float, 16> values_of(const Sums<16, chunk_units>& sums, RowFactors factors) {
+  Pack<float, 16> values;
+  for (int i = 0; i < 16; ++i) values[i] = sums.of[0][i / 4][i % 4] * factors[i / 2 % 2];
+  return values;
+}
 
 // g -= r^2 x mean(g x). Four neighbouring lanes share a row.
 template <typename T, int W>
@@ -22,47 +29,33 @@ __device__ __forceinline__ void through_norm(Sums<16, W>& g, const HeldRows<W>& 
   }
 }
 
-// A load that promises the compiler that this kernel never writes there, so that it may start ahead of earlier stores.
-template <typename T>
-__device__ T read_only(const T* address) {
-#ifdef __CUDA_ARCH__
-  return same_bits<T>(__ldg(&address->bits));
-#else
-  return *address;
-#endif
-}
-
-// In the two functions below a thread keeps to one column.
-template <int W>
-constexpr int column_lanes = W == 96 ? 128 : W;
-
-// From dE, whose rows are at sums_of(row): writes dweight = dE * gain, and returns this thread's share of dgain, the
-// column sums of dE * weight.
-template <int W, typename T, typename SumsOf>
-__device__ __forceinline__ float write_weight_gradient(float* dweight, const T* weight, int rows, int width,
-                                                       const Matrix& gain, SumsOf sums_of) {
-  const int col = threadIdx.x % column_lanes<W>;
-  if (col >= width) return 0;
-  const float factor = gain ? float(gain.row<T>(0)[col]) : 1;
-  float dgain = 0;
-#pragma unroll 16
-  for (int row = threadIdx.x / column_lanes<W>; row < rows; row += block_size / column_lanes<W>) {
-    const float sum = sums_of(row)[col];
-    dweight[row * width + col] = sum * factor;
-    dgain += sum * float(read_only(weight + row * width + col));
+// Writes a warp's sums to this block's row of `parts`, which holds a matrix `width` wide (FoldedGradient, in
+// device/fused_jobs.hpp). They start at its element (top, left), and only the first `count` rows are wanted.
+template <int runs>
+__device__ __forceinline__ void write_part(const Matrix& parts, int width, int top, int left, int count,
+                                           const float (&sums)[runs][4]) {
+  const int stride = (width + 7) / 8 * 8;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int row = row_of_value(2 * half);
+    float* to = parts.row<float>(blockIdx.x) + ((top + row) * stride + left + col_of_value(0));
+#pragma unroll
+    for (int j = 0; j < runs; ++j) {
+      const Pack<float, 2> pair{sums[j][2 * half], sums[j][2 * half + 1]};
+      if (row < count && left + 8 * j < stride) store_aligned(to + 8 * j, pair);
+    }
   }
-  return dgain;
 }
 
-template <int W>
-__device__ void write_gain_gradient(const Matrix& parts, float share) {
-  float* shares = shared_memory<float>();
-  __syncthreads();
-  shares[threadIdx.x] = share;
-  __syncthreads();
-  if (static_cast<int>(threadIdx.x) >= parts.cols) return;
-  for (int other = threadIdx.x + column_lanes<W>; other < block_size; other += column_lanes<W>) share += shares[other];
-  parts.row<float>(blockIdx.x)[threadIdx.x] = share;
+// The same for 16 units of one of a block's three weights.
+enum class Weight { gate, up, down };
+
+template <int runs>
+__device__ __forceinline__ void write_units(const WholeBlockBackwardJob& job, Weight weight, int unit, int left,
+                                            const float (&sums)[runs][4]) {
+  const int units = job.layer.units, place = job.layer.gated ? int(weight) : int(weight) / 2;
+  if (weight == Weight::up && !job.layer.gated) return;
+  write_part(job.parts, job.x.cols, place * units + unit, left, units - unit, sums);
 }
 
 }  // namespace dl::gpu

@@ -1,19 +1,15 @@
-// Part of day 16: what its forward and backward kernels share. W is the block's width, rounded up to a multiple of 32.
+// Part of day 16: what its forward and backward kernels share.
 #pragma once
 
-#include "block_parts.cuh"
+#include "warp_rows.cuh"
 
 namespace dl::gpu {
 
 // Hidden units are taken 32 at a time, a *chunk*, and as many chunks as fit at once are a *slice*.
 constexpr int chunk_units = 32;
 
-// A lane holds 16 values of a chunk: where value i lies among the warp's 16 rows and the chunk's 32 columns.
-__device__ inline int row_of_value(int i) { return threadIdx.x % 32 / 4 + i / 2 % 2 * 8; }
-__device__ inline int col_of_value(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
-
-// A number for each of a lane's two rows.
-using RowFactors = Pack<float, 2>;
+// Wider rows would not fit a warp's registers.
+constexpr int widest_block = 128;
 
 // The first or the second 16 columns of such values, as the `a` of the next product.
 template <typename T>
@@ -21,6 +17,11 @@ __device__ __forceinline__ Fragment fragment_of(const Pack<float, 16>& values, i
   Fragment a;
   for (int q = 0; q < 4; ++q) a.words[q] = pack_pair<T>(values[8 * which + 2 * q], values[8 * which + 2 * q + 1]);
   return a;
+}
+
+// How many chunks the slice from `first_unit` on has.
+__device__ inline int chunks_in(const HiddenLayer& layer, int first_unit, int slice) {
+  return (min(slice, layer.units - first_unit) + chunk_units - 1) / chunk_units;
 }
 
 // The place of value i in the whole hidden layer, for dropout.
@@ -31,8 +32,22 @@ struct UnitIndex {
   }
 };
 
-// A slice's weights in shared memory. Gate and up alternate in runs of 16 rows, so that one product makes both, and a
-// lane ends up with the gate and the up of the same units. The norm's gain is multiplied into `expand`.
+// Gate and up alternate in runs of 16 units, so that one product makes both, and a lane ends up with the gate and the
+// up of the same units. The rows' 1 / rms comes in only after the product, so x itself stays exact.
+template <bool gated>
+__device__ __forceinline__ HiddenUnits<16> units_of(const Sums<16, (gated ? 2 : 1) * chunk_units>& z,
+                                                    RowFactors inverse_rms) {
+  HiddenUnits<16> result;
+#pragma unroll
+  for (int i = 0; i < 16; ++i) {
+    const int j = gated ? i / 8 * 4 + i / 4 % 2 : i / 4;
+    result.gate[i] = z.of[0][j][i % 4] * inverse_rms[i / 2 % 2];
+    result.up[i] = gated ? z.of[0][j + 2 * gated][i % 4] * inverse_rms[i / 2 % 2] : 1;
+  }
+  return result;
+}
+
+// A slice's weights in shared memory. The norm's gain is multiplied into `expand`.
 template <typename T, int W>
 struct SliceWeights {
   Tile<T> gain, expand, down;
@@ -62,93 +77,16 @@ struct SliceWeights {
     __syncthreads();
   }
 
-  // Gate and up of one chunk, for 16 rows of x. Their 1 / rms comes in after the product, so x itself stays exact.
+  // Gate and up of one chunk, for 16 rows of x.
   __device__ __forceinline__ HiddenUnits<16> units(const HeldRows<W>& x, RowFactors inverse_rms, int unit,
                                                    bool gated) const {
     Sums<16, 2 * chunk_units> z;
     z.add_product<K::across>(x, expand.row_range(2 * unit, 2 * chunk_units));
-    HiddenUnits<16> result;
-    const float if_plain = gated ? 0 : 1;
-#pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      result.gate[i] = z.of[0][i / 8 * 4 + i / 4 % 2][i % 4] * inverse_rms[i / 2 % 2];
-      result.up[i] = z.of[0][i / 8 * 4 + i / 4 % 2 + 2][i % 4] * inverse_rms[i / 2 % 2] + if_plain;
-    }
+    HiddenUnits<16> result = units_of<true>(z, inverse_rms);
+    for (int i = 0; i < 16; ++i) result.up[i] += gated ? 0 : 1;
     return result;
   }
 };
-
-// A warp moves its 16 rows with this many lanes to a row.
-template <int W>
-constexpr int row_lanes = W % 64 == 0 ? 8 : 4;
-
-template <int W, typename T>
-__device__ __forceinline__ void load_rows(Tile<T> tile, const Matrix& matrix, int top) {
-  load_tile<OneWarp, row_lanes<W>, true>(tile, matrix, top, 0);
-}
-
-__device__ __forceinline__ void wait_for_rows() {
-  end_copy_group();
-  wait_for_copies<0>();
-  __syncwarp();  // a barrier for one warp
-}
-
-template <typename T>
-__device__ __forceinline__ void prefetch_rows(const Matrix& matrix, int top) {
-  const int at = threadIdx.x % 32 * 128 / sizeof(T);  // a cache line is 128 bytes
-  if (top < matrix.rows && at < min(16, matrix.rows - top) * matrix.stride) prefetch(matrix.row<T>(top) + at);
-}
-
-// Of a warp's 16 rows, the pair of columns 8 j and on that this lane's sums have: in its upper row or its lower one.
-template <typename T, int W>
-__device__ __forceinline__ Pack<float, 2> pair_of(const HeldRows<W>& rows, int j, int half) {
-  const uint32_t word = rows.squares[j / 2][0].words[j % 2 * 2 + half];
-  return {float(same_bits<T>(static_cast<uint16_t>(word))), float(same_bits<T>(static_cast<uint16_t>(word >> 16)))};
-}
-
-// 1 / rms of a lane's two rows. The sums of squares are the diagonal of x x^T, and x's fragments serve as both
-// operands.
-template <typename T, int W>
-__device__ __forceinline__ RowFactors measure_rows(const HeldRows<W>& x, int width, float eps) {
-  Sums<16, 16> products;
-#pragma unroll
-  for (const auto& [square] : x.squares) {
-    multiply_add<T>(products.of[0][0], square, square.words[0], square.words[2]);
-    multiply_add<T>(products.of[0][1], square, square.words[1], square.words[3]);
-  }
-  const int row = row_of_value(0), holder = 4 * row + row / 2;
-  RowFactors inverse_rms;
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const float* pair = &products.of[0][half][2 * half];
-    const float squares = __shfl_sync(0xffffffff, row % 2 == 0 ? pair[0] : pair[1], holder);
-    inverse_rms[half] = inverse_rms_of(squares, width, eps);
-  }
-  return inverse_rms;
-}
-
-// rows += sums, rounded.
-template <typename T, int W>
-__device__ __forceinline__ void add_sums(HeldRows<W>& rows, const Sums<16, W>& sums) {
-#pragma unroll
-  for (int i = 0; i < W / 4; ++i) {
-    const int j = i / 2, half = i % 2;
-    const Pack<float, 2> pair = pair_of<T>(rows, j, half);
-    rows.squares[j / 2][0].words[j % 2 * 2 + half] =
-        pack_pair<T>(pair[0] + sums.of[0][j][2 * half], pair[1] + sums.of[0][j][2 * half + 1]);
-  }
-}
-
-// Going through a tile turns the lanes' scattered pairs into wide stores.
-template <int W, typename T>
-__device__ __forceinline__ void store_rows(const Matrix& out, int top, const HeldRows<W>& rows, Tile<T> through) {
-#pragma unroll
-  for (int step = 0; step < W / 16; ++step)
-    store_fragment(through.at(0, 16 * step), through.stride, rows.squares[step][0]);
-  __syncwarp();
-  store_tile<OneWarp, row_lanes<W>>(out, top, 0, through.col_range(0, W));
-  __syncwarp();
-}
 
 // The rows of a tile. Narrow ones are loaded once and held; wide ones would not leave registers enough.
 template <int W, typename T>
@@ -178,6 +116,7 @@ int choose_slice(int64_t hidden, int most, Bytes bytes) {
 // day16_backward.cu
 int backward_slice(int64_t width, int64_t hidden);
 bool start_whole_block_backward(const WholeBlockBackwardJob& job, bool prefetching);
+bool launch_unfold(const UnfoldJob& job);
 
 // day16_linear.cu
 bool tall_linear_fits(int64_t inputs, int64_t outputs);

@@ -46,6 +46,20 @@ TEST_ON(cuda, "Hopper's blocks are right over many ragged tiles") {
   }
 }
 
+TEST_ON(cuda, "Hopper's whole block is right on ragged shapes, over several turns and slices") {
+  if (driver(device).card.capability != 90) return test::skip();
+  driver(device).card.multiprocessors = 2;
+  choose_kernels("18=whole");
+  for (const Size size : {Size{1, 24, 16}, Size{64, 64, 64}, Size{700, 64, 200}, Size{333, 41, 77}, Size{530, 96, 136},
+                          Size{259, 90, 33}, Size{600, 128, 264}, Size{301, 103, 500}}) {
+    for (const char* name : {"gated block gelu_tanh", "plain block relu", "gated block silu with dropout"}) {
+      const Profile profile;
+      CHECK(check::check(find_op(name), {size, DType::bf16, device}) == "");
+      CHECK(jobs_of_day_18(profile) == 2);
+    }
+  }
+}
+
 TEST_ON(cuda, "large blocks go to day 18 on Hopper alone, and give the same bytes each time") {
   if (driver(device).card.capability != 90) return test::skip();
   const Size large{4096, 512, 1536};

@@ -54,11 +54,6 @@ Tensor output_of(const LinearLayer& layer) {
   return Tensor::empty(with_cols(x.shape(), layer.weight.size(0)), layer.wide ? DType::f32 : x.dtype(), x.device());
 }
 
-// Room for each of `count` blocks to leave its part of a weight's gradient.
-Tensor parts_for(const Tensor& weight, int count) {
-  return weight.defined() ? floats({count, weight.count()}, weight) : Tensor();
-}
-
 template <int day>
 bool block_suits(const BlockLayer& layer) {
   const int64_t width = layer.x.size(-1), hidden = layer.down.size(1);
@@ -92,7 +87,8 @@ struct KeptNorm {
 struct PutOff {
   std::vector<GradientProduct> products;
   std::vector<PartialSums> sums;
-  std::vector<Tensor> kept;  // all that those point into; the first has the layers' number type
+  std::vector<FoldedGradient> folded;  // these need the sums
+  std::vector<Tensor> kept;            // all that those point into; the first has the layers' number type
 };
 thread_local PutOff put_off;
 
@@ -113,12 +109,31 @@ Tensor put_off_product(const Tensor& dz, const Tensor& x, const Tensor& weight, 
   return dweight;
 }
 
-Tensor put_off_sum(const Tensor& parts, const Tensor& weight) {
+Tensor put_off_sum(const Tensor& parts) {
   if (!parts.defined()) return {};
-  Tensor total = floats(weight.shape(), weight);
+  Tensor total = floats({parts.size(1)}, parts);
   put_off.sums.push_back({matrix(parts), total.data<float>()});
   put_off.kept.insert(put_off.kept.end(), {parts, total});
   return total;
+}
+
+Tensor gradient_for(const Tensor& weight) { return weight.defined() ? floats(weight.shape(), weight) : Tensor(); }
+
+// Room for each of `count` blocks to leave its part of a FoldedGradient.
+Tensor folded_parts(int count, const Tensor& weight, int64_t units = 0) {
+  return floats({count, (weight.size(0) + units) * round_up(weight.size(1), 8)}, weight);
+}
+
+// The gradients of the gain, the weight and down.
+std::vector<Tensor> put_off_folded(const Tensor& parts, const Tensor& gain, const Tensor& weight, const Tensor& down) {
+  put_off_beside(weight);
+  const int64_t width = weight.size(1), stride = round_up(width, 8), rows = parts.size(1) / stride;
+  const Tensor sums = put_off_sum(parts);
+  const Tensor dgain = gradient_for(gain), dweight = gradient_for(weight), ddown = gradient_for(down);
+  put_off.folded.push_back({Matrix(sums.buffer(), rows, width, stride), matrix(weight), matrix(gain),
+                            dweight.data<float>(), dgain.data<float>(), ddown.data<float>()});
+  put_off.kept.insert(put_off.kept.end(), {gain, dgain, dweight, ddown});
+  return {dgain, dweight, ddown};
 }
 
 }  // namespace
@@ -129,12 +144,16 @@ void finish_weight_gradients() {
   run(work.kept[0].device(),
       WeightGradientsJob{work.kept[0].dtype(), work.products.data(), static_cast<int>(work.products.size()),
                          work.sums.data(), static_cast<int>(work.sums.size())});
+  if (work.folded.empty()) return;
+  run(work.kept[0].device(), UnfoldJob{work.folded.data(), static_cast<int>(work.folded.size())});
 }
 
 bool tiles_suit(const LinearLayer& layer) { return linear_suits<15>(layer); }
 bool tall_linear_suits(const LinearLayer& layer) { return !is_chosen(15) && linear_suits<16>(layer); }
 bool tiles_suit(const BlockLayer& layer) { return block_suits<15>(layer); }
-bool whole_block_suits(const BlockLayer& layer) { return !is_chosen(15) && block_suits<16>(layer); }
+bool whole_block_suits(const BlockLayer& layer) {
+  return !is_chosen(15) && (block_suits<18>(layer) || (!is_chosen(18) && block_suits<16>(layer)));
+}
 
 Pass tiled_linear(const LinearLayer& layer) {
   const Tensor& x = layer.x;
@@ -163,9 +182,9 @@ Pass tiled_linear(const LinearLayer& layer) {
                                                      kernel_rounds ? matrix(dz) : Matrix()});
             }
             put_off_beside(x);
-            const Tensor dbias = layer.bias.defined() ? floats(layer.bias.shape(), x) : Tensor();
+            const Tensor dbias = gradient_for(layer.bias);
             const Tensor dweight = put_off_product(dz, normed.defined() ? normed : x, layer.weight, false, dbias);
-            return {dx, put_off_sum(dgain, layer.gain), dweight, dbias};
+            return {dx, put_off_sum(dgain), dweight, dbias};
           }};
 }
 
@@ -196,7 +215,7 @@ Pass tiled_block(const BlockLayer& layer) {
                                                    matrix(normed),
                                                    matrix(dgain)});
             put_off_beside(x);
-            return {dx, put_off_sum(dgain, layer.gain), put_off_product(dz, normed, layer.expand, gated),
+            return {dx, put_off_sum(dgain), put_off_product(dz, normed, layer.expand, gated),
                     put_off_product(dy, h, layer.down, false)};
           }};
 }
@@ -208,16 +227,15 @@ Pass tall_linear(const LinearLayer& layer) {
   const Tensor &x = layer.x, y = output_of(layer);
   run(x.device(), TallLinearJob{matrix(x), weights(), matrix(y)});
 
-  return {
-      y, [=](const Tensor& dy) -> std::vector<Tensor> {
-        const int parts = 2 * driver(x.device()).card.multiprocessors;
-        const Tensor dx = x.tracks_grad() ? empty_like(x) : Tensor(), dgain = parts_for(layer.gain, parts);
-        const Tensor dweight = parts_for(layer.weight, parts), dbias = parts_for(layer.bias, parts);
-        run(x.device(), TallLinearBackwardJob{matrix(dy), matrix(x), weights(), matrix(dx), matrix(dgain),
-                                              matrix(dweight), matrix(dbias)});
-        put_off_beside(layer.weight);
-        return {dx, put_off_sum(dgain, layer.gain), put_off_sum(dweight, layer.weight), put_off_sum(dbias, layer.bias)};
-      }};
+  return {y, [=](const Tensor& dy) -> std::vector<Tensor> {
+            const int blocks = 2 * driver(x.device()).card.multiprocessors;
+            const Tensor dx = x.tracks_grad() ? empty_like(x) : Tensor(), parts = folded_parts(blocks, layer.weight);
+            const Tensor dbias = layer.bias.defined() ? floats({blocks, y.size(-1)}, x) : Tensor();
+            run(x.device(),
+                TallLinearBackwardJob{matrix(dy), matrix(x), weights(), matrix(dx), matrix(parts), matrix(dbias)});
+            const std::vector<Tensor> d = put_off_folded(parts, layer.gain, layer.weight, {});
+            return {dx, d[0], d[1], put_off_sum(dbias)};
+          }};
 }
 
 Pass whole_block(const BlockLayer& layer) {
@@ -225,16 +243,14 @@ Pass whole_block(const BlockLayer& layer) {
   const Tensor y = empty_like(x);
   run(x.device(), WholeBlockJob{matrix(x), weights_of(layer), hidden_of(layer), matrix(y)});
 
-  return {
-      y, [=](const Tensor& dy) -> std::vector<Tensor> {
-        const int parts = driver(x.device()).card.multiprocessors;
-        const Tensor dx = empty_like(x), dgain = parts_for(layer.gain, parts);
-        const Tensor dexpand = parts_for(layer.expand, parts), ddown = parts_for(layer.down, parts);
-        run(x.device(), WholeBlockBackwardJob{matrix(dy), matrix(x), weights_of(layer), hidden_of(layer), matrix(dx),
-                                              matrix(dgain), matrix(dexpand), matrix(ddown)});
-        put_off_beside(layer.gain);
-        return {dx, put_off_sum(dgain, layer.gain), put_off_sum(dexpand, layer.expand), put_off_sum(ddown, layer.down)};
-      }};
+  return {y, [=](const Tensor& dy) -> std::vector<Tensor> {
+            const int blocks = driver(x.device()).card.multiprocessors;
+            const Tensor dx = empty_like(x), parts = folded_parts(blocks, layer.expand, layer.down.size(1));
+            run(x.device(), WholeBlockBackwardJob{matrix(dy), matrix(x), weights_of(layer), hidden_of(layer),
+                                                  matrix(dx), matrix(parts)});
+            const std::vector<Tensor> d = put_off_folded(parts, layer.gain, layer.expand, layer.down);
+            return {dx, d[0], d[1], d[2]};
+          }};
 }
 
 }  // namespace dl::backend

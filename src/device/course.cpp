@@ -112,6 +112,7 @@ void choose_kernels(const std::string& text) {
 
 bool may_fuse() { return choice().fuse; }
 bool is_chosen(int day) { return choice().day == day; }
+bool is_chosen(int day, const char* version) { return is_chosen(day) && choice().version == version; }
 
 bool offer_job(Device device, std::type_index type, const char* name, const void* job) {
   const auto found = course(device).candidates.find(type);

@@ -46,6 +46,7 @@ void choose_kernels(const std::string& choice);
 constexpr int first_fused_day = 15;
 bool may_fuse();          // whether ops may do several steps as one
 bool is_chosen(int day);  // by "DAY=NAME"
+bool is_chosen(int day, const char* version);
 
 // Returns whether a version took the job. One without a name is left out of profiles.
 bool offer_job(Device device, std::type_index type, const char* name, const void* job);

@@ -120,7 +120,7 @@ struct WeightGradientsJob {
   int sum_count;
 };
 
-// ---- Day 16: a whole residual block
+// ---- Days 16 and 18: a whole residual block
 
 struct BlockWeights {
   Matrix gain;
@@ -137,13 +137,13 @@ struct WholeBlockJob {
   Matrix y;
 };
 
-// The gradients of the weights come in parts: a row for each multiprocessor.
+// Each multiprocessor leaves its part of the weights' gradients in a row of `parts`, laid out as FoldedGradient::sums.
 struct WholeBlockBackwardJob {
   static constexpr const char* name = "whole block backward";
   Matrix dy, x;
   BlockWeights weights;
   HiddenLayer layer;
-  Matrix dx, dgain_parts, dexpand_parts, ddown_parts;
+  Matrix dx, parts;
 };
 
 // The same for a narrow Linear, with or without a norm ahead of it. y and dy may be f32.
@@ -164,7 +164,21 @@ struct TallLinearBackwardJob {
   static constexpr const char* name = "tall linear backward";
   Matrix dy, x;
   LinearWeights weights;
-  Matrix dx, dgain_parts, dweight_parts, dbias_parts;
+  Matrix dx, parts, dbias_parts;
+};
+
+// Those kernels fold a norm's gain into the weight after it. The rows of `sums`, each padded to a multiple of 8, are
+// the gradient of that product, and then, for a block, that of down^T.
+struct FoldedGradient {
+  Matrix sums, weight, gain;
+  float *dweight, *dgain, *ddown;
+};
+
+// The list is on the host.
+struct UnfoldJob {
+  static constexpr const char* name = "unfold gains";
+  const FoldedGradient* gradients;
+  int count;
 };
 
 // ---- Whether they pay

@@ -1,0 +1,111 @@
+// Day 18, second part: day 16's whole block, on warpgroups. Read hopper_block.cuh beside it, then day18_backward.cu.
+//
+// Formula and cost are day 16's. What held that day back was shared memory: each warp loaded every weight into its
+// registers, to use it on just 16 rows. wgmma reads a weight once for 64 rows, and no thread spends an instruction on
+// it.
+//
+// ---- Version 4, "whole". The walk is the same: a warp's rows of x are held in registers, and each chunk's h goes from
+// one product to the next without leaving them. Four warps now take each step together. While they wait for a product,
+// the block's other warpgroups apply their gates.
+#include "hopper_block.cuh"
+
+namespace dl::gpu {
+
+#ifdef WITH_SM_90A
+
+namespace {
+
+// As many as have registers enough.
+template <int W>
+constexpr int warps = W <= 64 ? 16 : 12;
+
+// All that is in shared memory. The weights go on past its end, for as many chunks as fit.
+template <int W, bool gated>
+struct Buffers {
+  uint16_t rows[warps<W>][16 * tile_stride(W)];
+  Strips<1, W> gain;
+  ChunkWeights<W, gated> weights[1];
+
+  static int bytes(int slice) { return sizeof(Buffers) + (slice / chunk_units - 1) * sizeof weights; }
+};
+
+template <int W, bool gated>
+__device__ __forceinline__ Sums<16, W> through_slice(const WholeBlockJob& job, uint64_t key, const HeldRows<W>& x,
+                                                     ChunkWeights<W, gated>* weights, int top, int first_unit,
+                                                     int chunks) {
+  const RowFactors inverse_rms = measure_rows<Number>(x, job.x.cols, job.weights.eps);
+  Sums<16, W> y;
+  collect(y);
+#pragma unroll 1
+  for (int chunk = 0; chunk < chunks; ++chunk) {
+    Sums<16, ChunkWeights<W, gated>::z_cols> z;
+    begin_products();
+    start_product(z, x, weights[chunk].expand.tile(), false);
+    end_products();
+    wait_for_products();  // and for the last chunk's share of y
+    collect(z);
+    const UnitIndex index{top, first_unit + chunk * chunk_units, job.layer.units};
+    const Pack<float, 16> values = units_of<gated>(z, inverse_rms).forward(job.layer, key, index);
+    HeldRows<chunk_units> h;
+    for (int run = 0; run < 2; ++run) h.squares[run][0] = fragment_of<Number>(values, run);
+    begin_products();
+    start_product(y, h, weights[chunk].down.tile(), true);
+    end_products();
+  }
+  wait_for_products();
+  collect(y);
+  return y;
+}
+
+template <int W, bool gated>
+__global__ void __launch_bounds__(32 * warps<W>, 1) hopper_block(const __grid_constant__ WholeBlockJob job, int slice) {
+  auto& buffers = *shared_memory<Buffers<W, gated>>();
+  const int warp = threadIdx.x / 32, own_top = warp % 4 * 16;
+  const Tile<Number> tile{reinterpret_cast<Number*>(buffers.rows[warp]), 16, W, tile_stride(W)};
+
+  for (int first_unit = 0; first_unit < job.layer.units; first_unit += slice) {
+    const int chunks = chunks_in(job.layer, first_unit, slice);
+    load_chunks<warps<W>>(buffers.weights, chunks, buffers.gain, job.weights, first_unit);
+    if (first_unit == 0) wait_for_previous_kernel();
+    const uint64_t key = dropout_key(job.layer);
+    const Turns turns(job.x.rows, 64, first_unit / slice % 2 == 1);
+    for (int turn = own_warpgroup(); turn < turns.count; turn += warps<W> / 4) {
+      const int top = turns.top(turn) + own_top, next = turn + warps<W> / 4;
+      load_rows<W>(tile, job.x, top);
+      if (next < turns.count) prefetch_rows<Number>(job.x, turns.top(next) + own_top);
+      if (first_unit > 0) prefetch_rows<Number>(job.y, top);
+      wait_for_rows();
+      HeldRows<W> rows(tile);
+      const Sums<16, W> y = through_slice(job, key, rows, buffers.weights, top, first_unit, chunks);
+      if (first_unit > 0) rows = {};
+      add_sums<Number>(rows, y);
+      __syncwarp();
+      store_rows(job.y, top, rows, tile, first_unit > 0);
+    }
+  }
+}
+
+}  // namespace
+
+bool launch_hopper_block(const WholeBlockJob& job) {
+  return with_hopper_block(job.x.type, job.x.cols, job.layer.gated, [&](auto W, auto gated) {
+    const auto bytes = Buffers<W(), gated()>::bytes;
+    const int slice = choose_slice(job.layer.units, 1024, bytes);
+    launch(hopper_block<W(), gated()>, dim3(card().multiprocessors), Block(32 * warps<W()>, bytes(slice)).overlapping(),
+           job, slice);
+  });
+}
+
+bool accept_hopper_block(const Offer<18>& offer) {
+  if (!with_hopper_block(offer.type, offer.inputs, offer.gated, [](auto, auto) {})) return false;
+  return offer.forced ? is_chosen(18, "whole") : offer.rows / card().multiprocessors >= 128;
+}
+
+#else  // Other cards, and the simulated device, leave these jobs to day 16.
+
+bool launch_hopper_block(const WholeBlockJob&) { return false; }
+bool accept_hopper_block(const Offer<18>&) { return false; }
+
+#endif
+
+}  // namespace dl::gpu

@@ -1,0 +1,130 @@
+// Part of day 18: operands that threads lay out for wgmma by themselves, and a narrow block's weights in that form.
+#pragma once
+
+#include "whole_backward.cuh"
+
+#ifdef WITH_SM_90A
+#include "hopper_ptx.cuh"
+#endif
+
+namespace dl::gpu {
+
+// day18_whole_block.cu and day18_backward.cu
+bool accept_hopper_block(const Offer<18>& offer);
+bool launch_hopper_block(const WholeBlockJob& job);
+bool launch_hopper_block_backward(const WholeBlockBackwardJob& job);
+
+#ifdef WITH_SM_90A
+
+// Only bf16 is built: it is what this card trains in, and every type adds to the build's time.
+using Number = BFloat16;
+
+// wgmma reads 8 x 8 squares, each of them 128 bytes in a row. So a tile is cut into *strips* of 8 columns, which lie
+// one after another:
+//
+//   strip 0: row 0, row 1, ...   (gap)   strip 1: row 0, row 1, ...   (gap)   ...
+//
+// The same tile serves with k running either way. A gap of 8 puts the strips of one row in different banks.
+template <int rows, int cols, int gap = 0>
+struct Strips {
+  static constexpr int pitch = 8 * rows + gap;
+  alignas(128) uint16_t numbers[cols / 8 * pitch];
+
+  __device__ Tile<Number, pitch> tile() { return {reinterpret_cast<Number*>(numbers), rows, cols, 8}; }
+};
+
+// How wgmma is told of a tile of strips from k on. In units of 16 bytes: where it starts, the step from one square to
+// the next along k, and that along the other axis.
+template <K direction, int pitch>
+__device__ __forceinline__ uint64_t describe_strips(Tile<Number, pitch> tile, int k) {
+  constexpr uint32_t across = pitch / 8, down = 8;
+  constexpr uint32_t along_k = direction == K::across ? across : down, other = across + down - along_k;
+  const uint32_t start = shared_address(tile.data) % (1 << 18) / 16;
+  return uint64_t{other} << 32 | (start + (along_k << 16) + k / 8 * along_k);
+}
+
+// Starts sums = a b, or += if it `adds`, for `depth` along k.
+template <K a_direction, K b_direction, int depth, int cols, int a_pitch, int b_pitch>
+__device__ __forceinline__ void start_product(Sums<16, cols>& sums, Tile<Number, a_pitch> a, Tile<Number, b_pitch> b,
+                                              bool adds) {
+#pragma unroll
+  for (int k = 0; k < depth; k += 16) {
+    start_step<Number, a_direction, b_direction>(sums, describe_strips<a_direction>(a, k),
+                                                 describe_strips<b_direction>(b, k), adds || k > 0);
+  }
+}
+
+// The same, with `a` held in registers.
+template <int depth, int cols, int pitch>
+__device__ __forceinline__ void start_product(Sums<16, cols>& sums, const HeldRows<depth>& a, Tile<Number, pitch> b,
+                                              bool adds) {
+#pragma unroll
+  for (int k = 0; k < depth; k += 16) {
+    start_step<Number>(sums, a.squares[k / 16][0], describe_strips<K::across>(b, k), adds || k > 0);
+  }
+}
+
+// A chunk's weights, as on day 16. But a plain layer has no rows for up, and so none of its work.
+template <int W, bool gated>
+struct ChunkWeights {
+  static constexpr int halves = gated ? 2 : 1, z_cols = halves * chunk_units;
+  Strips<z_cols, W> expand;
+  Strips<W, chunk_units> down;
+};
+
+// Loads `count` chunks, by the block's first `warps` warps. Each warp takes runs of 16 rows.
+template <int warps, int W, bool gated>
+__device__ __forceinline__ void load_chunks(ChunkWeights<W, gated>* chunks, int count, Strips<1, W>& gain,
+                                            const BlockWeights& weights, int first_unit) {
+  constexpr int halves = gated ? 2 : 1, z_cols = halves * chunk_units, runs = (z_cols + W) / 16, team = 15;
+  sync_team(team, 32 * warps);  // nobody uses the last slice any more
+  if (const int col = threadIdx.x; col < W)
+    gain.numbers[col] = col < weights.gain.cols ? weights.gain.row<uint16_t>(0)[col] : 0;
+#pragma unroll 1
+  for (int i = threadIdx.x / 32; i < count * runs; i += warps) {
+    ChunkWeights<W, gated>& chunk = chunks[i / runs];
+    const int unit = first_unit + i / runs * chunk_units, run = i % runs, top = 16 * run - z_cols;
+    if (top < 0) {
+      load_tile<OneWarp, 2, true>(chunk.expand.tile().row_range(16 * run, 16), weights.expand.half[run % halves],
+                                  unit + run / halves * 16, 0);
+    } else {
+      load_tile<OneWarp, 2, true>(chunk.down.tile().row_range(top, 16), weights.down, top, unit);
+    }
+  }
+  wait_for_rows();
+  sync_team(team, 32 * warps);
+  for (int i = threadIdx.x; i < count * z_cols; i += 32 * warps) {
+    const auto row = chunks[i / z_cols].expand.tile().row_range(i % z_cols, 1);
+#pragma unroll 4
+    for (int col = 0; col < W; col += 8) multiply_in_place(row.at(0, col), gain.tile().at(0, col));
+  }
+  publish_to_products();
+  sync_team(team, 32 * warps);
+}
+
+// A block's rows, in *turns* of `height`. Every other slice takes them backwards, and so starts with those that are
+// still in the L2 cache.
+struct Turns {
+  int count, first, step;
+
+  __device__ Turns(int rows, int height, bool backwards)
+      : count(((rows + height - 1) / height - blockIdx.x + gridDim.x - 1) / gridDim.x),
+        first((blockIdx.x + (backwards ? count - 1 : 0) * gridDim.x) * height),
+        step((backwards ? -height : height) * static_cast<int>(gridDim.x)) {}
+  __device__ int top(int turn) const { return first + turn * step; }
+};
+
+// Calls body(W, gated) with constants, if these kernels are built for the layer, and returns whether they are.
+template <typename Body>
+bool with_hopper_block(DType type, int64_t width, bool gated, Body body) {
+  if (card().capability != 90 || type != DType::bf16 || width > widest_block) return false;
+  with_width(width, [&](auto W) {
+    constexpr std::integral_constant<int, std::max(W(), 64)> at_least_64;
+    gated ? body(at_least_64, std::true_type{}) : body(at_least_64, std::false_type{});
+  });
+  return true;
+}
+
+#endif
+
+}  // namespace dl::gpu

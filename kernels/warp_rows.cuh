@@ -1,0 +1,127 @@
+// Part of day 16: a warp's 16 rows, on their way from memory to its registers and back. W is their width, rounded up
+// to a multiple of 32.
+#pragma once
+
+#include "block_parts.cuh"
+
+namespace dl::gpu {
+
+// Where a lane's value i lies among the warp's 16 rows and their columns.
+__device__ inline int row_of_value(int i) { return threadIdx.x % 32 / 4 + i / 2 % 2 * 8; }
+__device__ inline int col_of_value(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+
+// A number for each of a lane's two rows.
+using RowFactors = Pack<float, 2>;
+
+// A warp moves its 16 rows with this many lanes to a row.
+template <int W>
+constexpr int row_lanes = W % 64 == 0 ? 8 : 4;
+
+template <int W, typename T, int pitch>
+__device__ __forceinline__ void load_rows(Tile<T, pitch> tile, const Matrix& matrix, int top) {
+  load_tile<OneWarp, row_lanes<W>, true>(tile, matrix, top, 0);
+}
+
+__device__ __forceinline__ void wait_for_rows() {
+  end_copy_group();
+  wait_for_copies<0>();
+  __syncwarp();  // a barrier for one warp
+}
+
+template <typename T>
+__device__ __forceinline__ void prefetch_rows(const Matrix& matrix, int top) {
+  const int at = threadIdx.x % 32 * 128 / sizeof(T);  // a cache line is 128 bytes
+  if (top < matrix.rows && at < min(16, matrix.rows - top) * matrix.stride) prefetch(matrix.row<T>(top) + at);
+}
+
+// Of a warp's 16 rows, the pair of columns 8 j and on that this lane's sums have: in its upper row or its lower one.
+template <typename T, int W>
+__device__ __forceinline__ Pack<float, 2> pair_of(const HeldRows<W>& rows, int j, int half) {
+  return unpack_pair<T>(rows.squares[j / 2][0].words[j % 2 * 2 + half]);
+}
+
+// 1 / rms of a lane's two rows. The sums of squares are the diagonal of x x^T, and x's fragments serve as both
+// operands.
+template <typename T, int W>
+__device__ __forceinline__ RowFactors measure_rows(const HeldRows<W>& x, int width, float eps) {
+  Sums<16, 16> products;
+#pragma unroll
+  for (const auto& [square] : x.squares) {
+    multiply_add<T>(products.of[0][0], square, square.words[0], square.words[2]);
+    multiply_add<T>(products.of[0][1], square, square.words[1], square.words[3]);
+  }
+  const int row = row_of_value(0), holder = 4 * row + row / 2;
+  RowFactors inverse_rms;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const float* pair = &products.of[0][half][2 * half];
+    const float squares = __shfl_sync(0xffffffff, row % 2 == 0 ? pair[0] : pair[1], holder);
+    inverse_rms[half] = inverse_rms_of(squares, width, eps);
+  }
+  return inverse_rms;
+}
+
+// rows += sums, rounded.
+template <typename T, int W>
+__device__ __forceinline__ void add_sums(HeldRows<W>& rows, const Sums<16, W>& sums) {
+#pragma unroll
+  for (int i = 0; i < W / 4; ++i) {
+    const int j = i / 2, half = i % 2;
+    const Pack<float, 2> pair = pair_of<T>(rows, j, half);
+    rows.squares[j / 2][0].words[j % 2 * 2 + half] =
+        pack_pair<T>(pair[0] + sums.of[0][j][2 * half], pair[1] + sums.of[0][j][2 * half + 1]);
+  }
+}
+
+// Whatever their width, 16 rows of a dense matrix are one run of memory that starts on 16 bytes. So they are laid out
+// in shared memory to be read in packs of that size: as a tile if each row is whole packs, and else end to end.
+template <typename T>
+struct OutgoingRows {
+  Tile<T> tile;
+
+  __device__ OutgoingRows(Tile<T> room, int width) : tile{room.data, 16, width, width % 8 == 0 ? room.stride : width} {}
+
+  // A lane's share of the 16 columns from `left` on.
+  __device__ __forceinline__ void put(int left, const Fragment& square) const {
+    if (tile.cols % 8 == 0) return store_fragment(tile.col_range(left, 16), square);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const auto bits = static_cast<uint16_t>(square.words[i / 2] >> i % 2 * 16);
+      if (left + col_of_value(i) < tile.cols) *tile.at(row_of_value(i), left + col_of_value(i)) = same_bits<T>(bits);
+    }
+  }
+
+  // Writes them to `out`, or `adds` them to it. They are at most W wide.
+  template <int W>
+  __device__ __forceinline__ void send(const Matrix& out, int top, bool adds) const {
+    const int lane = threadIdx.x % 32, count = max(0, min(16, out.rows - top)) * tile.cols, packs = count / 8;
+    const float rows_per_pack = quick_divide(8.0F, static_cast<float>(tile.cols));  // spares an integer division
+    T* to = out.row<T>(top);
+    Words earlier[W / 16] = {};
+#pragma unroll
+    for (int i = 0; i < W / 16; ++i) {
+      if (adds && lane + 32 * i < packs) earlier[i] = reinterpret_cast<const Words*>(to)[lane + 32 * i];
+    }
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < W / 16; ++i) {
+      const int pack = lane + 32 * i, row = static_cast<int>((pack + 0.5F) * rows_per_pack);
+      if (pack >= packs) break;
+      const Words own = *reinterpret_cast<const Words*>(tile.data + 8 * pack + row * (tile.stride - tile.cols));
+      reinterpret_cast<Words*>(to)[pack] = combined<T>(own, earlier[i], [](auto a, auto b) { return a + b; });
+    }
+    if (const int i = 8 * packs + lane; i < count) to[i] = T(float(tile.data[i]) + (adds ? float(to[i]) : 0));
+    __syncwarp();
+  }
+};
+
+template <int W, typename T>
+__device__ __forceinline__ void store_rows(const Matrix& out, int top, const HeldRows<W>& rows, Tile<T> through,
+                                           bool adds) {
+  const OutgoingRows<T> outgoing(through, out.cols);
+#pragma unroll
+  for (int step = 0; step < W / 16; ++step) outgoing.put(16 * step, rows.squares[step][0]);
+  outgoing.template send<W>(out, top, adds);
+}
+
+}  // namespace dl::gpu
