@@ -1,108 +1,93 @@
 // What the CPU loops share: threads, and windows onto a buffer in the compute type.
 #pragma once
 
-// glibc has vector forms of these, but admits it only under -ffast-math, which would break the handling of NaN.
-#include <cmath>
-#if defined(__x86_64__) && defined(__GLIBC__) && __GLIBC_MINOR__ >= 35 && !defined(__clang__)
-#define VECTOR_FORM(name)                                                        \
-  extern "C" float name##f(float) noexcept __attribute__((simd("notinbranch"))); \
-  extern "C" double name(double) noexcept __attribute__((simd("notinbranch")));
-// clang-format off
-VECTOR_FORM(exp) VECTOR_FORM(exp2) VECTOR_FORM(expm1) VECTOR_FORM(erf) VECTOR_FORM(erfc)
-VECTOR_FORM(log) VECTOR_FORM(log2) VECTOR_FORM(log10) VECTOR_FORM(log1p)
-VECTOR_FORM(sin) VECTOR_FORM(cos) VECTOR_FORM(tan) VECTOR_FORM(asin) VECTOR_FORM(acos) VECTOR_FORM(atan)
-VECTOR_FORM(sinh) VECTOR_FORM(cosh) VECTOR_FORM(tanh) VECTOR_FORM(asinh) VECTOR_FORM(acosh) VECTOR_FORM(atanh)
-#endif
-
 #include <functional>
 #include <memory>
 #include <vector>
 
+#include "cpu/vector_forms.hpp"
 #include "device/course.hpp"
 #include "device/jobs.hpp"
 
 namespace dl::cpu {
-  // clang-format on
 
-  // Work is cut into pieces of about this many elements. Where the cuts fall never depends on the number of threads,
-  // and sums are taken piece by piece and then in order, so no result does either.
-  constexpr int64_t piece = 4096;
+// Work is cut into pieces of about this many elements. Where the cuts fall never depends on the number of threads,
+// and sums are taken piece by piece and then in order, so no result does either.
+constexpr int64_t piece = 4096;
 
-  // Calls body(first, count) for each run of `step` items out of `items`, on all threads if there is enough to do.
-  void for_each_run(int64_t items, int64_t step, const std::function<void(int64_t, int64_t)>& body);
+// Calls body(first, count) for each run of `step` items out of `items`, on all threads if there is enough to do.
+void for_each_run(int64_t items, int64_t step, const std::function<void(int64_t, int64_t)>& body);
 
-  inline int64_t rows_per_piece(int64_t cols) { return divide_up(piece, cols); }
+inline int64_t rows_per_piece(int64_t cols) { return divide_up(piece, cols); }
 
-  // Calls body(row, first column, count) for each piece of each row.
-  void for_each_row_piece(int64_t rows, int64_t cols, const std::function<void(int64_t, int64_t, int64_t)>& body);
+// Calls body(row, first column, count) for each piece of each row.
+void for_each_row_piece(int64_t rows, int64_t cols, const std::function<void(int64_t, int64_t, int64_t)>& body);
 
-  void convert_run(Buffer from, Buffer to, int64_t count);
+void convert_run(Buffer from, Buffer to, int64_t count);
 
-  // `count` elements of a buffer, as C. If it holds another type, they are converted into a small array first. So each
-  // loop is written, and compiled, for float and double alone.
-  template <typename C>
-  class Window {
-   public:
-    C& operator[](int64_t i) const { return data_[i]; }
-    C* data() const { return data_; }
+// `count` elements of a buffer, as C. If it holds another type, they are converted into a small array first. So each
+// loop is written, and compiled, for float and double alone.
+template <typename C>
+class Window {
+ public:
+  C& operator[](int64_t i) const { return data_[i]; }
+  C* data() const { return data_; }
 
-   protected:
-    Window(Buffer buffer, int64_t count)
-        : own_(buffer && buffer.type != dtype_of<C>() ? new C[count] : nullptr),
-          data_(own_ ? own_.get() : buffer.as<C>()) {}
-    std::unique_ptr<C[]> own_;
-    C* data_;
-  };
+ protected:
+  Window(Buffer buffer, int64_t count)
+      : own_(buffer && buffer.type != dtype_of<C>() ? new C[count] : nullptr),
+        data_(own_ ? own_.get() : buffer.as<C>()) {}
+  std::unique_ptr<C[]> own_;
+  C* data_;
+};
 
-  template <typename C>
-  struct Input : Window<C> {
-    Input(Buffer buffer, int64_t first, int64_t count) : Window<C>(buffer ? buffer + first : buffer, count) {
-      if (this->own_) convert_run(buffer + first, {this->data_, dtype_of<C>()}, count);
-    }
-  };
+template <typename C>
+struct Input : Window<C> {
+  Input(Buffer buffer, int64_t first, int64_t count) : Window<C>(buffer ? buffer + first : buffer, count) {
+    if (this->own_) convert_run(buffer + first, {this->data_, dtype_of<C>()}, count);
+  }
+};
 
-  // What is written to it reaches the buffer when it goes out of scope.
-  template <typename C>
-  class Output : public Window<C> {
-   public:
-    Output(Buffer buffer, int64_t first, int64_t count)
-        : Window<C>(buffer ? buffer + first : buffer, count), buffer_(buffer), first_(first), count_(count) {}
-    ~Output() {
-      if (this->own_) convert_run({this->data_, dtype_of<C>()}, buffer_ + first_, count_);
-    }
+// What is written to it reaches the buffer when it goes out of scope.
+template <typename C>
+class Output : public Window<C> {
+ public:
+  Output(Buffer buffer, int64_t first, int64_t count)
+      : Window<C>(buffer ? buffer + first : buffer, count), buffer_(buffer), first_(first), count_(count) {}
+  ~Output() {
+    if (this->own_) convert_run({this->data_, dtype_of<C>()}, buffer_ + first_, count_);
+  }
 
-   private:
-    Buffer buffer_;
-    int64_t first_, count_;
-  };
+ private:
+  Buffer buffer_;
+  int64_t first_, count_;
+};
 
-  // A loop whose turns do not depend on each other, which lets the compiler do several at once.
-  template <typename Body>
-  __attribute__((flatten)) void each(int64_t count, Body body) {
+// A loop whose turns do not depend on each other, which lets the compiler do several at once.
+template <typename Body>
+__attribute__((flatten)) void each(int64_t count, Body body) {
 #pragma GCC ivdep
-    for (int64_t i = 0; i < count; ++i) body(i);
-  }
+  for (int64_t i = 0; i < count; ++i) body(i);
+}
 
-  // The sum of term(i) for i below `count`, in an order that vectorises.
-  template <typename C, typename Term>
-  C sum_of(int64_t count, Term term) {
-    C sum = 0;
+// The sum of term(i) for i below `count`, in an order that vectorises.
+template <typename C, typename Term>
+C sum_of(int64_t count, Term term) {
+  C sum = 0;
 #pragma omp simd reduction(+ : sum)
-    for (int64_t i = 0; i < count; ++i) sum += term(i);
-    return sum;
-  }
+  for (int64_t i = 0; i < count; ++i) sum += term(i);
+  return sum;
+}
 
-  // Hands a part of the work to the loop that does such jobs.
-  template <typename Job>
-  void delegate(const Job& job) {
-    offer_job(Device::cpu, typeid(Job), nullptr, &job);
-  }
+// Hands a part of the work to the loop that does such jobs.
+template <typename Job>
+void delegate(const Job& job) {
+  offer_job(Device::cpu, typeid(Job), nullptr, &job);
+}
 
-  // Each file ends with one of these, which names its loops.
-  struct Loops {
-    Loops(std::initializer_list<Launcher> launchers) {
-      add_lesson(Device::cpu, {.versions = {{"cpu", "", launchers}}});
-    }
-  };
+// Each file ends with one of these, which names its loops.
+struct Loops {
+  Loops(std::initializer_list<Launcher> launchers) { add_lesson(Device::cpu, {.versions = {{"cpu", "", launchers}}}); }
+};
 
 }  // namespace dl::cpu
