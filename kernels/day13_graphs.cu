@@ -18,7 +18,7 @@
 // 2. Numbers are frozen, so whatever changes must be read from the device's memory, and be advanced by a kernel:
 //    the step count on day 11, the position in the data and dropout's key on day 12.
 // 3. The host takes no part, so it cannot look at a result. Kernels note trouble in a record
-//    (Faults, in math/loss.hpp).
+//    (Faults, in math/loss_record.hpp).
 //
 // replayed(), in tensor/replay.hpp, keeps these rules, and calls the two functions below.
 //

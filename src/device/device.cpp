@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cstring>
 
-#include "math/loss.hpp"
+#include "math/loss_record.hpp"
 
 namespace dl {
 namespace {

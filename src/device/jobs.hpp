@@ -6,6 +6,7 @@
 #include "math/activation.hpp"
 #include "math/binary.hpp"
 #include "math/loss.hpp"
+#include "math/loss_record.hpp"
 #include "math/norm.hpp"
 #include "math/random.hpp"
 #include "math/reduction.hpp"

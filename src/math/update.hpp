@@ -1,7 +1,7 @@
 // How an optimizer moves a weight: the schedule, clipping, loss scaling, AdamW and SGD.
 #pragma once
 
-#include "math/loss.hpp"
+#include "math/loss_record.hpp"
 
 namespace dl {
 

@@ -1,7 +1,6 @@
 // Losses. Each gives the mean over its rows, or over its elements, as one number of the compute type.
 #pragma once
 
-#include "math/loss.hpp"
 #include "tensor/tensor.hpp"
 
 namespace dl {

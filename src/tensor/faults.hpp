@@ -1,7 +1,7 @@
-// Each device's record of faults (math/loss.hpp), and how the host hears of them.
+// Each device's record of faults (math/loss_record.hpp), and how the host hears of them.
 #pragma once
 
-#include "math/loss.hpp"
+#include "math/loss_record.hpp"
 #include "tensor/tensor.hpp"
 
 namespace dl {

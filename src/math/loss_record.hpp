@@ -1,0 +1,56 @@
+// What a device keeps about losses, since it can neither throw nor afford to tell the host at every step.
+#pragma once
+
+#include "math/number.hpp"
+
+namespace dl {
+
+// What some rows add up to.
+struct LossSums {
+  static constexpr int64_t no_row = INT64_MAX;
+  double loss = 0;
+  double correct = 0;        // rows whose largest logit is their label's
+  int64_t bad_row = no_row;  // the first row whose label is out of range
+};
+
+HOST_DEVICE LossSums operator+(LossSums a, LossSums b) {
+  return {a.loss + b.loss, a.correct + b.correct, a.bad_row < b.bad_row ? a.bad_row : b.bad_row};
+}
+
+// A kernel cannot throw, so it leaves a note here for the optimizer and the host. All zeros means that all is well.
+struct Faults {
+  int64_t loss_not_finite;
+  int64_t classes;  // not 0 when a label was out of range
+  int64_t row, label;
+};
+
+// Totals over many batches.
+struct Tally {
+  double loss, correct, count;
+};
+
+// Where the result of a loss goes.
+struct LossOutputs {
+  void* mean;  // one number of the compute type
+  Faults* faults;
+  Tally* tally;  // optional
+  bool training;
+};
+
+template <typename C>
+HOST_DEVICE void finish_loss(LossSums sums, int64_t count, LossOutputs out) {
+  const auto mean = static_cast<C>(sums.loss / static_cast<double>(count));
+  *static_cast<C*>(out.mean) = mean;
+  if (out.training && !std::isfinite(mean)) out.faults->loss_not_finite = 1;
+  if (out.tally == nullptr) return;
+  out.tally->loss += sums.loss;
+  out.tally->correct += sums.correct;
+  out.tally->count += static_cast<double>(count);
+}
+
+HOST_DEVICE void note_bad_label(LossSums sums, const int32_t* labels, int64_t classes, Faults* faults) {
+  if (sums.bad_row == LossSums::no_row || faults->classes != 0) return;
+  *faults = {faults->loss_not_finite, classes, sums.bad_row, labels[sums.bad_row]};
+}
+
+}  // namespace dl
