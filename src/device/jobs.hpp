@@ -159,6 +159,16 @@ struct UpdateJob {
   bool needs_norm() const { return rule.clip > 0 || loss_scale != nullptr; }
 };
 
+// How far a run is through its data. It lives on the device, where a replayed step can advance it.
+struct DataPosition {
+  int64_t epoch, row;
+};
+
+HOST_DEVICE DataPosition advanced(DataPosition position, int64_t batch, int64_t rows) {
+  if (position.row + batch < rows) return {position.epoch, position.row + batch};
+  return {position.epoch + 1, 0};
+}
+
 // Takes the next `batch` rows of the data into x, as (feature - mean) * scale, with their targets; then moves on.
 struct GatherJob {
   static constexpr const char* name = "gather";

@@ -79,14 +79,4 @@ HOST_DEVICE int64_t shuffled(uint64_t key, int64_t i, int64_t count) {
   return i;
 }
 
-// How far a run is through its data. It lives on the device too.
-struct DataPosition {
-  int64_t epoch, row;
-};
-
-HOST_DEVICE DataPosition advanced(DataPosition position, int64_t batch, int64_t rows) {
-  if (position.row + batch < rows) return {position.epoch, position.row + batch};
-  return {position.epoch + 1, 0};
-}
-
 }  // namespace dl
