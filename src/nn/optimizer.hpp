@@ -2,7 +2,7 @@
 #pragma once
 
 #include "math/update.hpp"
-#include "nn/module.hpp"
+#include "nn/parameter.hpp"
 
 namespace dl {
 
