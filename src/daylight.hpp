@@ -6,6 +6,7 @@
 #include "autograd/gradcheck.hpp"
 #include "autograd/graph.hpp"
 #include "autograd/linear.hpp"
+#include "autograd/norm.hpp"
 #include "autograd/random.hpp"
 #include "autograd/reduce.hpp"
 #include "autograd/shape.hpp"

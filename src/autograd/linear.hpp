@@ -1,12 +1,11 @@
-// Matrix products and norms. A weight is [outputs, inputs], and x is any number of rows of `inputs` elements.
+// Matrix products. A weight is [outputs, inputs], and x is any number of rows of `inputs` elements.
 #pragma once
 
+#include "autograd/norm.hpp"
 #include "math/activation.hpp"
 #include "tensor/tensor.hpp"
 
 namespace dl {
-
-constexpr double default_norm_eps = 1e-6;
 
 Tensor matmul(const Tensor& a, const Tensor& b);  // [..., k] times [k, n]
 
@@ -18,10 +17,6 @@ struct LinearOptions {
 
 // activation(x weight^T + bias). The bias may be undefined.
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const LinearOptions& options = {});
-
-// Both norm each row of the last axis.
-Tensor rms_norm(const Tensor& x, const Tensor& gain, double eps = default_norm_eps);
-Tensor layer_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, double eps = 1e-5);
 
 // linear(rms_norm(x)), as one op where a kernel can do that.
 Tensor norm_linear(const Tensor& x, const Tensor& gain, const Tensor& weight, const Tensor& bias,
