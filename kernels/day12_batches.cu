@@ -88,9 +88,9 @@ bool launch_next_key(const NextKeyJob& job) {
 
 // ---- Version 2: a thread works out each row's source, once. Then a team copies the row, with wide loads.
 
-template <typename From, typename T, int N>
+// A thread has the loads of `at_once` rows on their way.
+template <typename From, typename T, int N, int at_once>
 __global__ void gather_rows(GatherJob job, int team, int block_rows, unsigned* tickets) {
-  constexpr int at_once = 4;  // rows whose loads a thread has on their way
   __shared__ const From* sources[block_size];
   const int64_t top = int64_t{blockIdx.x} * block_rows;
   const auto rows = static_cast<int>(min(job.batch - top, int64_t{block_rows})), cols = static_cast<int>(job.cols);
@@ -125,7 +125,8 @@ void launch_gather_as(const GatherJob& job) {
                     is_aligned(job.scale.data, 16);
   const int team = team_for(wide ? job.cols / 8 : job.cols, block_size);
   const int block_rows = max(block_size / team, team_for(job.batch / (8 * card().multiprocessors), block_size));
-  launch(wide ? gather_rows<From, T, 8> : gather_rows<From, T, 1>, dim3(divide_up(job.batch, block_rows)),
+  const auto narrow = block_rows * team >= 16 * block_size ? gather_rows<From, T, 1, 16> : gather_rows<From, T, 1, 4>;
+  launch(wide ? gather_rows<From, T, 8, 4> : narrow, dim3(divide_up(job.batch, block_rows)),
          Block(block_size).overlapping(), job, team, block_rows, driver(this_device).tickets);
 }
 

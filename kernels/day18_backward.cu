@@ -27,21 +27,28 @@ struct Sizes {
   static constexpr int dz_cols = halves * units, hidden_cols = dz_cols + units;
 };
 
+// A team's rows. dx leaves from the place of x.
+template <int W>
+struct Stage {
+  RowBox x[W / RowBox::cols], dy[W / RowBox::cols];
+};
+
 template <int W, bool gated>
 struct TeamBuffers {
-  Strips<team_rows, W, 8> x[2], dy[2];  // for this turn and the next
-  union {
-    Strips<team_rows, Sizes<W, gated>::hidden_cols> hidden;  // r dz, and then h
-    uint16_t outgoing[4][16 * tile_stride(W)];               // each warp's dx, once those are used up
-  };
-  Barrier full, empty;
+  Stage<W> stages[2];                                      // for this turn and the next
+  Strips<team_rows, Sizes<W, gated>::hidden_cols> hidden;  // r dz, and then h
+  Barrier landed[2], full, empty;
 };
 
 template <int W, bool gated>
 struct Buffers {
-  ChunkWeights<W, gated> weights[Sizes<W, gated>::units / chunk_units];
-  Strips<1, W> gain;
   TeamBuffers<W, gated> teams[row_teams];
+  ChunkWeights<W, gated> weights[Sizes<W, gated>::units / chunk_units];
+  uint16_t gain[W];
+};
+
+struct Maps {
+  CUtensorMap x, dy, dx;
 };
 
 // One pass over the block's rows. A team's `round` counts its turns through all passes.
@@ -62,6 +69,17 @@ __device__ int own_top() { return threadIdx.x / 32 % 4 * 16; }
 
 // ---- The row teams
 
+// The warp's 16 x 16 square of some boxes, from column `left` on.
+struct Square {
+  RowBox* boxes;
+  int left;
+
+  __device__ uint16_t* at(int row, int col) const {
+    return boxes[left / RowBox::cols].at(own_top() + row, left % RowBox::cols + col);
+  }
+  __device__ Fragment load() const { return load_fragment<false>(at(threadIdx.x % 16, threadIdx.x % 32 / 16 * 8)); }
+};
+
 // Leaves each chunk's r dz and h in the warp's rows of `hidden`.
 template <int W, bool gated>
 __device__ __forceinline__ void through_gates(const WholeBlockBackwardJob& job, uint64_t key, const Slice& slice,
@@ -74,7 +92,7 @@ __device__ __forceinline__ void through_gates(const WholeBlockBackwardJob& job, 
     Sums<16, chunk_units> dh_sums;
     begin_products();
     start_product(z_sums, x, weights[chunk].expand.tile(), false);
-    start_product<K::across, K::down, W>(dh_sums, own.dy[round % 2].tile(), weights[chunk].down.tile(), false);
+    start_product<K::across, K::down, W>(dh_sums, own.stages[round % 2].dy, weights[chunk].down.tile(), false);
     end_products();
     wait_for_products();
     collect(z_sums);
@@ -113,52 +131,65 @@ __device__ __forceinline__ Sums<16, W> through_expand(const Slice& slice, ChunkW
   return g;
 }
 
+// One turn of a team, from x and dy in their boxes to dx in its. `top` is the team's first row.
+template <int W, bool gated, typename Meanwhile>
+__device__ __forceinline__ void take_turn(const WholeBlockBackwardJob& job, uint64_t key, const Slice& slice,
+                                          ChunkWeights<W, gated>* weights, TeamBuffers<W, gated>& own, int round,
+                                          int top, Meanwhile meanwhile) {
+  Stage<W>& stage = own.stages[round % 2];
+  own.landed[round % 2].wait_for_round(round / 2);
+  HeldRows<W> x;
+#pragma unroll
+  for (int step = 0; step < W / 16; ++step) x.squares[step][0] = Square{stage.x, 16 * step}.load();
+  const RowFactors inverse_rms = measure_rows<Number>(x, job.x.cols, job.weights.eps);
+  meanwhile();
+  through_gates(job, key, slice, weights, own, round, top + own_top(), x, inverse_rms);
+  publish_writes();
+  own.full.arrive();
+  own.full.wait_for_round(round);
+  Sums<16, W> g = through_expand(slice, weights, own);
+  own.empty.arrive();
+  through_norm<Number>(g, x, inverse_rms, job.x.cols);
+  own.empty.wait_for_round(round);
+#pragma unroll
+  for (int step = 0; step < W / 16; ++step) {
+    const Fragment dy = slice.first_unit == 0 ? Square{stage.dy, 16 * step}.load() : Fragment{};
+    store_fragment(Square{stage.x, 16 * step}, plus_sums<Number>(dy, g, step));
+  }
+  publish_writes();
+}
+
+// A team's first thread has the accelerator fetch its next rows and send its last ones. Later slices add to dx.
 template <int W, bool gated>
-__device__ __forceinline__ void take_rows(const WholeBlockBackwardJob& job, const Slice& slice, int team,
-                                          Buffers<W, gated>& buffers) {
+__device__ __forceinline__ void take_rows(const WholeBlockBackwardJob& job, const Maps& maps, const Slice& slice,
+                                          int team, Buffers<W, gated>& buffers) {
+  constexpr int boxes = W / RowBox::cols;
   TeamBuffers<W, gated>& own = buffers.teams[team];
-  const auto top_of = [&](int turn) { return slice.turns.top(turn) + team * team_rows + own_top(); };
-  const auto rows_of = [](auto& strips, int round) { return strips[round % 2].tile().row_range(own_top(), 16); };
-  const auto load = [&](int turn) {
-    if (turn < slice.turns.count) {
-      load_rows<W>(rows_of(own.x, slice.first_round + turn), job.x, top_of(turn));
-      load_rows<W>(rows_of(own.dy, slice.first_round + turn), job.dy, top_of(turn));
-    }
-    end_copy_group();
-    if (turn + 1 >= slice.turns.count) return;
-    prefetch_rows<Number>(job.x, top_of(turn + 1));
-    prefetch_rows<Number>(job.dy, top_of(turn + 1));
+  const bool leads = threadIdx.x % team_threads == 0, adds = slice.first_unit > 0;
+  const auto top_of = [&](int turn) { return slice.turns.top(turn) + team * team_rows; };
+  const auto fetch = [&](int turn) {
+    if (!leads || turn >= slice.turns.count) return;
+    Stage<W>& stage = own.stages[(slice.first_round + turn) % 2];
+    Barrier& landed = own.landed[(slice.first_round + turn) % 2];
+    landed.arrive_and_announce(sizeof stage);
+    for (int i = 0; i < boxes; ++i) copy_box<1>(stage.dy[i], maps.dy, top_of(turn), i * RowBox::cols, landed);
+    wait_until_read();
+    for (int i = 0; i < boxes; ++i) copy_box<1>(stage.x[i], maps.x, top_of(turn), i * RowBox::cols, landed);
   };
-  const bool adds = slice.first_unit > 0;
-  if (adds) load(0);  // the first slice must wait for the kernel before
+  if (adds) fetch(0);  // the first slice must wait for the kernel before
   load_chunks<4 * row_teams>(buffers.weights, slice.chunks, buffers.gain, job.weights, slice.first_unit);
   if (!adds) wait_for_previous_kernel();
-  if (!adds) load(0);
+  if (!adds) fetch(0);
   const uint64_t key = dropout_key(job.layer);
 
   for (int turn = 0; turn < slice.turns.count; ++turn) {
-    const int round = slice.first_round + turn, top = top_of(turn);
-    wait_for_copies<0>();
-    publish_to_products();
+    const int round = slice.first_round + turn;
+    take_turn(job, key, slice, buffers.weights, own, round, top_of(turn), [&] { fetch(turn + 1); });
     sync_team(1 + team, team_threads);
-    load(turn + 1);
-    if (adds) prefetch_rows<Number>(job.dx, top);
-    const HeldRows<W> x(rows_of(own.x, round));
-    const RowFactors inverse_rms = measure_rows<Number>(x, job.x.cols, job.weights.eps);
-    through_gates(job, key, slice, buffers.weights, own, round, top, x, inverse_rms);
-    publish_to_products();
-    own.full.arrive();
-    own.full.wait_for_round(round);
-    Sums<16, W> g = through_expand(slice, buffers.weights, own);
-    own.empty.arrive();
-    through_norm<Number>(g, x, inverse_rms, job.x.cols);
-    HeldRows<W> dx;
-    if (!adds) dx = HeldRows<W>(rows_of(own.dy, round));
-    add_sums<Number>(dx, g);
-    own.empty.wait_for_round(round);
-    const Tile<Number> through{reinterpret_cast<Number*>(own.outgoing[own_top() / 16]), 16, W, tile_stride(W)};
-    store_rows(job.dx, top, dx, through, adds);
+    if (!leads) continue;
+    for (int i = 0; i < boxes; ++i) send_box(maps.dx, top_of(turn), i * RowBox::cols, own.stages[round % 2].x[i], adds);
   }
+  if (leads) wait_until_sent();  // so the slices add in their order
 }
 
 // ---- The summer
@@ -173,6 +204,7 @@ __device__ __forceinline__ void sum_gradients(const WholeBlockBackwardJob& job, 
   for (int i = 0; i < row_teams * slice.turns.count; ++i) {
     TeamBuffers<W, gated>& team = buffers.teams[i % row_teams];
     const int round = slice.first_round + i / row_teams;
+    const Stage<W>& stage = team.stages[round % 2];
     team.full.wait_for_round(round);
 #pragma unroll
     for (int col = 0; col < 64 * count; col += 64) {
@@ -180,7 +212,7 @@ __device__ __forceinline__ void sum_gradients(const WholeBlockBackwardJob& job, 
       if ((is_h ? col - dz_cols : col / halves) >= slice.chunks * chunk_units) continue;
       begin_products();
       start_product<K::down, K::down, team_rows>(sums[col / 64], team.hidden.tile().col_range(col, 64),
-                                                 (is_h ? team.dy : team.x)[round % 2].tile(), true);
+                                                 is_h ? stage.dy : stage.x, true);
       end_products();
     }
     wait_for_products();
@@ -201,10 +233,11 @@ __device__ __forceinline__ void sum_gradients(const WholeBlockBackwardJob& job, 
 
 template <int W, bool gated>
 __global__ void __launch_bounds__(block_threads, 1)
-    hopper_block_backward(const __grid_constant__ WholeBlockBackwardJob job) {
+    hopper_block_backward(const __grid_constant__ WholeBlockBackwardJob job, const __grid_constant__ Maps maps) {
   constexpr int units = Sizes<W, gated>::units;
-  auto& buffers = *shared_memory<Buffers<W, gated>>();
+  auto& buffers = aligned_shared_memory<Buffers<W, gated>>();
   if (threadIdx.x < row_teams) {
+    for (Barrier& landed : buffers.teams[threadIdx.x].landed) landed.set_up(1);
     buffers.teams[threadIdx.x].full.set_up(team_threads);
     buffers.teams[threadIdx.x].empty.set_up(2 * team_threads);  // the team itself, and the summer
   }
@@ -212,7 +245,7 @@ __global__ void __launch_bounds__(block_threads, 1)
   const int team = own_warpgroup(), slices = (job.layer.units + units - 1) / units;
   if (team < row_teams) {
     shrink_to<136>();
-    for (int i = 0; i < slices; ++i) take_rows(job, Slice(job, i, units), team, buffers);
+    for (int i = 0; i < slices; ++i) take_rows(job, maps, Slice(job, i, units), team, buffers);
   } else {
     grow_to<232>();
     wait_for_previous_kernel();
@@ -220,13 +253,47 @@ __global__ void __launch_bounds__(block_threads, 1)
   }
 }
 
+// ---- The accelerator wants every row to start on 16 bytes. Other rows are copied, with zeros at their ends.
+
+__global__ void copy_rows(const __grid_constant__ Matrix to, const __grid_constant__ Matrix from) {
+  const int warp = threadIdx.x / 32, top = blockIdx.x * block_rows + 16 * warp;
+  const auto tile = Tile<Number>::place(warp * tile_bytes(16, widest_block), 16, widest_block);
+  wait_for_previous_kernel();
+  load_rows<widest_block>(tile, from, top);
+  wait_for_rows();
+  const HeldRows<widest_block> rows(tile);
+  __syncwarp();
+  store_rows(to, top, rows, tile, false);
+}
+
+void copy_if_other(const Matrix& to, const Matrix& from) {
+  if (to.data == from.data) return;
+  launch(copy_rows, dim3(divide_up(to.rows, block_rows)),
+         Block(block_size, tile_bytes(block_rows, widest_block)).overlapping(Overlap::start), to, from);
+}
+
+// The matrix itself if its rows will do, and else the workspace's stand-in number `place` of 3.
+Matrix aligned(const Matrix& matrix, int place) {
+  if (matrix.grain == 8) return matrix;
+  const int64_t cols = round_up(matrix.cols, 8), count = matrix.rows * cols;
+  return {{workspace<Number>(3 * count) + place * count, matrix.type}, matrix.rows, cols, cols};
+}
+
 }  // namespace
 
 bool launch_hopper_block_backward(const WholeBlockBackwardJob& job) {
   return with_hopper_block(job.x.type, job.x.cols, job.layer.gated, [&](auto W, auto gated) {
-    static_assert(sizeof(Buffers<W(), gated()>) <= 227 * 1024);
-    launch(hopper_block_backward<W(), gated()>, dim3(job.parts.rows),
-           Block(block_threads, sizeof(Buffers<W(), gated()>)).overlapping(), job);
+    constexpr int bytes = sizeof(Buffers<W(), gated()>) + alignof(RowBox);
+    static_assert(bytes <= 227 * 1024);
+    const Matrix x = aligned(job.x, 0), dy = aligned(job.dy, 1), dx = aligned(job.dx, 2);
+    const auto map = [](const Matrix& matrix) {
+      return map_of<RowBox>({matrix.data, matrix.type}, matrix.rows, matrix.cols);
+    };
+    copy_if_other(x, job.x);
+    copy_if_other(dy, job.dy);
+    launch(hopper_block_backward<W(), gated()>, dim3(job.parts.rows), Block(block_threads, bytes).overlapping(), job,
+           Maps{map(x), map(dy), map(dx)});
+    copy_if_other(job.dx, dx);
   });
 }
 

@@ -43,10 +43,12 @@ using Backward = HiddenProductBackwardJob;
 constexpr int tile_rows = 128, tile_cols = 192, sums_stride = tile_stride(tile_cols), stage_count = 4, stage_depth = 64;
 constexpr int consumers = 8 * 32, finishers = 7 * 32, block_threads = consumers + finishers + 32;
 
+using StageBox = Box<32, stage_depth>;
+
 // 64 steps along k, of a tile's rows and of its columns.
 struct Stage {
-  static constexpr int a_boxes = tile_rows / Box::rows, b_boxes = tile_cols / Box::rows;
-  Box a[a_boxes], b[b_boxes];
+  static constexpr int a_boxes = tile_rows / StageBox::rows, b_boxes = tile_cols / StageBox::rows;
+  StageBox a[a_boxes], b[b_boxes];
 };
 
 template <typename T>
@@ -108,21 +110,21 @@ struct Maps {
 };
 
 Maps maps_of(const Forward& job) {
-  return {map_of(job.x, job.rows, job.width),
-          map_of(job.expand, (job.layer.gated ? 2 : 1) * job.layer.units, job.width)};
+  return {map_of<StageBox>(job.x, job.rows, job.width),
+          map_of<StageBox>(job.expand, (job.layer.gated ? 2 : 1) * job.layer.units, job.width)};
 }
 Maps maps_of(const Backward& job) {
-  return {map_of(job.dy, job.rows, job.width), map_of(job.down, job.width, job.layer.units)};
+  return {map_of<StageBox>(job.dy, job.rows, job.width), map_of<StageBox>(job.down, job.width, job.layer.units)};
 }
 
 // The row and column in the weight at which a stage's box b[i] starts.
 __device__ int2 weight_box(const Forward& job, int unit, int k, int i) {
   constexpr int half = Stage::b_boxes / 2;
   const bool is_up = job.layer.gated && i >= half;
-  return {unit + (is_up ? job.layer.units + (i - half) * Box::rows : i * Box::rows), k};
+  return {unit + (is_up ? job.layer.units + (i - half) * StageBox::rows : i * StageBox::rows), k};
 }
 __device__ int2 weight_box(const Backward&, int unit, int k, int i) {
-  return {k + i % 2 * Box::rows, unit + i / 2 * Box::cols};
+  return {k + i % 2 * StageBox::rows, unit + i / 2 * StageBox::cols};
 }
 
 template <typename T, typename Job, int cluster>
@@ -134,7 +136,8 @@ __device__ void produce(const Job& job, const Maps& maps, const Walk<cluster>& w
       Barrier& full = buffers.stage_full[turn.stage];
       buffers.stage_empty[turn.stage].wait_for_round(turn.round - 1);
       full.arrive_and_announce(sizeof(Stage));
-      for (int i = 0; i < Stage::a_boxes; ++i) copy_box<1>(stage.a[i], maps.a, corner.row + i * Box::rows, k, full);
+      for (int i = 0; i < Stage::a_boxes; ++i)
+        copy_box<1>(stage.a[i], maps.a, corner.row + i * StageBox::rows, k, full);
       for (int own = 0; own < Stage::b_boxes; own += cluster) {
         const int i = own + blockIdx.x % cluster;
         const auto [row, col] = weight_box(job, corner.unit, k, i);
@@ -151,13 +154,13 @@ __device__ void produce(const Job& job, const Maps& maps, const Walk<cluster>& w
 using WarpgroupSums = Sums<16, tile_cols>;
 
 template <typename T, K b_direction>
-__device__ __forceinline__ void multiply_stage(WarpgroupSums& sums, const Box* a, const Box* b, bool adds) {
-  constexpr int along = 16 * 2 / 16, downward = along * Box::cols;  // 16 steps of k, in units of 16 bytes
+__device__ __forceinline__ void multiply_stage(WarpgroupSums& sums, const StageBox* a, const StageBox* b, bool adds) {
+  constexpr int along = 16 * 2 / 16, downward = along * StageBox::cols;  // 16 steps of k, in units of 16 bytes
   begin_products();
 #pragma unroll
   for (int i = 0; i < stage_depth / 16; ++i) {
-    start_step<T, K::across, b_direction>(sums, describe_operand(a) + i * along,
-                                          describe_operand(b) + i * (b_direction == K::down ? downward : along),
+    start_step<T, K::across, b_direction>(sums, operand_of(a, 2).moved_on(i * along),
+                                          operand_of(b, 2).moved_on(i * (b_direction == K::down ? downward : along)),
                                           adds || i > 0);
   }
   end_products();
@@ -307,8 +310,7 @@ __device__ __forceinline__ void finish(const Backward& job, Share share, Buffers
 template <typename T, typename Job, int cluster>
 __global__ void __launch_bounds__(block_threads, 1) __cluster_dims__(cluster)
     hidden_product(const __grid_constant__ Job job, const __grid_constant__ Maps maps, const Walk<cluster> walk) {
-  char* bytes = shared_memory<char>();
-  auto& buffers = *reinterpret_cast<Buffers<T>*>(bytes + -shared_address(bytes) % alignof(Box));
+  auto& buffers = aligned_shared_memory<Buffers<T>>();
   if (threadIdx.x == 0) {
     for (Barrier& full : buffers.stage_full) full.set_up(1);
     for (Barrier& empty : buffers.stage_empty) empty.set_up(cluster * consumers / 32);
@@ -358,7 +360,7 @@ bool launcher(const Job& job) {
   const int tiles = walk.down * walk.across;
   const int clusters = persistent ? min(tiles, card().multiprocessors / cluster) : tiles;
   return with_tensor_type(job.slopes.type, [&]<typename T>(T) {
-    const Block block(block_threads, sizeof(Buffers<T>) + alignof(Box));
+    const Block block(block_threads, sizeof(Buffers<T>) + alignof(StageBox));
     launch(hidden_product<T, Job, cluster>, dim3(clusters * cluster), block.overlapping(Overlap::start), job,
            maps_of(job), walk);
   });

@@ -23,7 +23,7 @@ constexpr int warps = W <= 64 ? 16 : 12;
 template <int W, bool gated>
 struct Buffers {
   uint16_t rows[warps<W>][16 * tile_stride(W)];
-  Strips<1, W> gain;
+  uint16_t gain[W];
   ChunkWeights<W, gated> weights[1];
 
   static int bytes(int slice) { return sizeof(Buffers) + (slice / chunk_units - 1) * sizeof weights; }

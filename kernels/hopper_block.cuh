@@ -25,42 +25,48 @@ using Number = BFloat16;
 //   strip 0: row 0, row 1, ...   (gap)   strip 1: row 0, row 1, ...   (gap)   ...
 //
 // The same tile serves with k running either way. A gap of 8 puts the strips of one row in different banks.
-template <int rows, int cols, int gap = 0>
+template <int rows, int cols>
 struct Strips {
-  static constexpr int pitch = 8 * rows + gap;
-  alignas(128) uint16_t numbers[cols / 8 * pitch];
+  static constexpr int pitch = 8 * rows + 8;
+  alignas(16) uint16_t numbers[cols / 8 * pitch];
 
   __device__ Tile<Number, pitch> tile() { return {reinterpret_cast<Number*>(numbers), rows, cols, 8}; }
 };
 
-// How wgmma is told of a tile of strips from k on. In units of 16 bytes: where it starts, the step from one square to
-// the next along k, and that along the other axis.
+// What wgmma is told of a tile of strips, from k on. Its steps are from one square to the next along k, and along the
+// other axis.
 template <K direction, int pitch>
-__device__ __forceinline__ uint64_t describe_strips(Tile<Number, pitch> tile, int k) {
-  constexpr uint32_t across = pitch / 8, down = 8;
-  constexpr uint32_t along_k = direction == K::across ? across : down, other = across + down - along_k;
-  const uint32_t start = shared_address(tile.data) % (1 << 18) / 16;
-  return uint64_t{other} << 32 | (start + (along_k << 16) + k / 8 * along_k);
+__device__ __forceinline__ uint64_t describe(Tile<Number, pitch> tile, int k) {
+  constexpr uint32_t across = pitch / 8, down = 8, along_k = direction == K::across ? across : down;
+  return Operand(tile.data, along_k, across + down - along_k, 0).moved_on(k / 8 * along_k);
 }
 
-// Starts sums = a b, or += if it `adds`, for `depth` along k.
-template <K a_direction, K b_direction, int depth, int cols, int a_pitch, int b_pitch>
-__device__ __forceinline__ void start_product(Sums<16, cols>& sums, Tile<Number, a_pitch> a, Tile<Number, b_pitch> b,
-                                              bool adds) {
+// The same for 64 rows that the accelerator has brought, as boxes side by side.
+using RowBox = Box<64, 32>;
+
+template <K direction>
+__device__ __forceinline__ uint64_t describe(const RowBox* boxes, int k) {
+  const int element =
+      direction == K::down ? k * RowBox::cols : k / RowBox::cols * sizeof(RowBox) / 2 + k % RowBox::cols;
+  return operand_of(boxes, 1).moved_on(element / 8);
+}
+
+// Starts sums = a b, or += if it `adds`, for `depth` along k. Each operand is strips or boxes.
+template <K a_direction, K b_direction, int depth, int cols, typename A, typename B>
+__device__ __forceinline__ void start_product(Sums<16, cols>& sums, A a, B b, bool adds) {
 #pragma unroll
   for (int k = 0; k < depth; k += 16) {
-    start_step<Number, a_direction, b_direction>(sums, describe_strips<a_direction>(a, k),
-                                                 describe_strips<b_direction>(b, k), adds || k > 0);
+    start_step<Number, a_direction, b_direction>(sums, describe<a_direction>(a, k), describe<b_direction>(b, k),
+                                                 adds || k > 0);
   }
 }
 
 // The same, with `a` held in registers.
-template <int depth, int cols, int pitch>
-__device__ __forceinline__ void start_product(Sums<16, cols>& sums, const HeldRows<depth>& a, Tile<Number, pitch> b,
-                                              bool adds) {
+template <int depth, int cols, typename B>
+__device__ __forceinline__ void start_product(Sums<16, cols>& sums, const HeldRows<depth>& a, B b, bool adds) {
 #pragma unroll
   for (int k = 0; k < depth; k += 16) {
-    start_step<Number>(sums, a.squares[k / 16][0], describe_strips<K::across>(b, k), adds || k > 0);
+    start_step<Number>(sums, a.squares[k / 16][0], describe<K::across>(b, k), adds || k > 0);
   }
 }
 
@@ -74,31 +80,32 @@ struct ChunkWeights {
 
 // Loads `count` chunks, by the block's first `warps` warps. Each warp takes runs of 16 rows.
 template <int warps, int W, bool gated>
-__device__ __forceinline__ void load_chunks(ChunkWeights<W, gated>* chunks, int count, Strips<1, W>& gain,
+__device__ __forceinline__ void load_chunks(ChunkWeights<W, gated>* chunks, int count, uint16_t* gain,
                                             const BlockWeights& weights, int first_unit) {
   constexpr int halves = gated ? 2 : 1, z_cols = halves * chunk_units, runs = (z_cols + W) / 16, team = 15;
   sync_team(team, 32 * warps);  // nobody uses the last slice any more
-  if (const int col = threadIdx.x; col < W)
-    gain.numbers[col] = col < weights.gain.cols ? weights.gain.row<uint16_t>(0)[col] : 0;
+  const int col = threadIdx.x;
+  const uint16_t own_gain = col < weights.gain.cols ? weights.gain.row<uint16_t>(0)[col] : 0;
 #pragma unroll 1
   for (int i = threadIdx.x / 32; i < count * runs; i += warps) {
     ChunkWeights<W, gated>& chunk = chunks[i / runs];
     const int unit = first_unit + i / runs * chunk_units, run = i % runs, top = 16 * run - z_cols;
     if (top < 0) {
-      load_tile<OneWarp, 2, true>(chunk.expand.tile().row_range(16 * run, 16), weights.expand.half[run % halves],
-                                  unit + run / halves * 16, 0);
+      load_rows<W>(chunk.expand.tile().row_range(16 * run, 16), weights.expand.half[run % halves],
+                   unit + run / halves * 16);
     } else {
-      load_tile<OneWarp, 2, true>(chunk.down.tile().row_range(top, 16), weights.down, top, unit);
+      load_tile<OneWarp, 4, true>(chunk.down.tile().row_range(top, 16), weights.down, top, unit);
     }
   }
+  if (col < W) gain[col] = own_gain;
   wait_for_rows();
   sync_team(team, 32 * warps);
   for (int i = threadIdx.x; i < count * z_cols; i += 32 * warps) {
     const auto row = chunks[i / z_cols].expand.tile().row_range(i % z_cols, 1);
 #pragma unroll 4
-    for (int col = 0; col < W; col += 8) multiply_in_place(row.at(0, col), gain.tile().at(0, col));
+    for (int left = 0; left < W; left += 8) multiply_in_place(row.at(0, left), reinterpret_cast<Number*>(gain) + left);
   }
-  publish_to_products();
+  publish_writes();
   sync_team(team, 32 * warps);
 }
 

@@ -50,15 +50,19 @@ class Barrier {
 
 // ---- The tensor memory accelerator
 
-// 32 x 64 numbers of 16 bits. Its rows are 128 bytes long, so a column would lie in one bank. Day 14 padded the rows;
-// here they are *swizzled*: the 16 bytes number i of row r are kept in place i ^ (r % 8).
-struct alignas(1024) Box {
-  static constexpr int rows = 32, cols = 64;
+// Numbers of 16 bits, in rows of 128 or 64 bytes. A column would lie in one or two banks. Day 14 padded the rows; here
+// they are *swizzled*: the 16 bytes number i of a row are kept in place i ^ (which 128 bytes of the box the row is in).
+template <int height, int width>
+struct alignas(16 * width) Box {
+  static constexpr int rows = height, cols = width;
   uint16_t numbers[rows * cols];
+
+  __device__ uint16_t* at(int row, int col) { return numbers + row * cols + (col ^ row * cols / 64 * 8 % cols); }
 };
 
 // Describes a dense matrix to the accelerator. The driver's function is looked up, so the program need not link to it.
-inline CUtensorMap map_of(Buffer matrix, uint64_t rows, uint64_t cols) {
+template <typename Box>
+CUtensorMap map_of(Buffer matrix, uint64_t rows, uint64_t cols) {
   static void* encode = nullptr;
   if (encode == nullptr) {
 #if CUDART_VERSION >= 12050
@@ -70,18 +74,19 @@ inline CUtensorMap map_of(Buffer matrix, uint64_t rows, uint64_t cols) {
   }
   const cuuint64_t sizes[] = {cols, rows}, row_bytes = 2 * cols;
   const cuuint32_t box[] = {Box::cols, Box::rows}, steps[] = {1, 1};
+  const auto type = matrix.type == DType::f16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+  const auto swizzle = Box::cols == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
   CUtensorMap map;
   const CUresult status = reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(encode)(
-      &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix.data, sizes, &row_bytes, box, steps,
-      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      &map, type, 2, matrix.data, sizes, &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) fail("CUDA cannot map a matrix of ", rows, " x ", cols, ": error ", int(status));
   return map;
 }
 
 // Starts copying the box with this corner, with zeros for what lies outside the matrix. `landed` counts the bytes.
 // With more `blocks` than one, the box goes to the same place in each block of the cluster, and each counts it.
-template <int blocks>
+template <int blocks, typename Box>
 __device__ void copy_box(Box& to, const CUtensorMap& map, int row, int col, Barrier& landed) {
   if constexpr (blocks == 1) {
     asm volatile(
@@ -98,14 +103,49 @@ __device__ void copy_box(Box& to, const CUtensorMap& map, int row, int col, Barr
   }
 }
 
+// The way back, as far as the matrix goes. If it `adds`, the L2 cache adds the box to what is there.
+template <typename Box>
+__device__ void send_box(const CUtensorMap& map, int row, int col, const Box& from, bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %4, 0;"
+      "  @p cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group [%0, {%1, %2}], [%3];"
+      "  @!p cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3]; }" ::"l"(&map),
+      "r"(col), "r"(row), "r"(shared_address(&from)), "r"(int{adds})
+      : "memory");
+}
+
+// Until the boxes that this thread has sent may be written over, and until they are in memory.
+__device__ inline void wait_until_read() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+__device__ inline void wait_until_sent() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::: "memory");
+}
+
+// Shared memory as a struct that holds boxes, whose swizzle goes by their addresses. The launch must leave room for
+// that.
+template <typename Buffers>
+__device__ Buffers& aligned_shared_memory() {
+  char* bytes = shared_memory<char>();
+  return *reinterpret_cast<Buffers*>(bytes + -shared_address(bytes) % alignof(Buffers));
+}
+
 // ---- Warpgroups: four warps, from a multiple of four on. All their threads must make these calls together.
 
-// How wgmma is told of an operand whose boxes lie one under the other. In units of 16 bytes: where it starts; if k runs
-// down, the step to the next 64 columns, which is two boxes; and the step to the next 8 rows. The top bits name the
-// swizzle.
-__device__ inline uint64_t describe_operand(const Box* boxes) {
-  constexpr uint64_t layout = 2 * sizeof(Box) / 16 << 16 | uint64_t{8 * 128 / 16} << 32 | uint64_t{1} << 62;
-  return layout | shared_address(boxes) % (1 << 18) / 16;
+// How wgmma is told of an operand. All is in units of 16 bytes: where it starts, and two steps between its parts.
+// `swizzle` is 1 for rows of 128 bytes, 2 for 64, and 0 for none.
+struct Operand {
+  uint32_t low, high;
+
+  __device__ Operand(const void* start, uint32_t first_step, uint32_t second_step, uint32_t swizzle)
+      : low(shared_address(start) % (1 << 18) / 16 + (first_step << 16)), high(second_step | swizzle << 30) {}
+  __device__ uint64_t moved_on(uint32_t by) const { return uint64_t{high} << 32 | (low + by); }
+};
+
+// For boxes, the second step is to the next 8 rows. The first counts if k runs down, and is to the next columns.
+template <typename Box>
+__device__ Operand operand_of(const Box* boxes, int boxes_to_next_columns) {
+  return {boxes, uint32_t(boxes_to_next_columns * sizeof(Box) / 16), Box::cols, Box::cols == 64 ? 1U : 2U};
 }
 
 // An asm statement must name each register, and only macros can shorten that.
@@ -166,8 +206,9 @@ __device__ __forceinline__ void collect(Sums<16, cols>& sums) {
   for (int i = 0; i < cols / 2; ++i) asm volatile("" : "+f"(sums.of[0][i / 4][i % 4]));
 }
 
-// wgmma reads shared memory by a path of its own. A thread that has written an operand calls this, ahead of a barrier.
-__device__ inline void publish_to_products() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// wgmma and the accelerator read shared memory by a path of their own. A thread that has written what they will read
+// calls this, ahead of a barrier.
+__device__ inline void publish_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // The same in every lane, and written so that the compiler knows it.
 __device__ inline int own_warpgroup() { return __shfl_sync(0xffffffff, threadIdx.x / 128, 0); }

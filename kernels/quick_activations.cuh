@@ -24,19 +24,40 @@ HOST_DEVICE dl::gpu::Rough<true> dl::fade(gpu::Rough<true> x, gpu::Rough<true> f
 
 namespace dl::gpu {
 
-// Its sigmoid, from the hardware's own 2^x and 1 / x: 4 instructions in place of 20, and good to 17 bits.
-// asm() names an instruction in the GPU's assembly language.
+// The hardware's own 2^x and 1 / x. asm() names an instruction in the GPU's assembly language.
+HOST_DEVICE float rough_exp2(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return std::exp2(x);
+#endif
+}
+
+HOST_DEVICE float rough_inverse(float x) {
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return 1 / x;
+#endif
+}
+
+// Its sigmoid: 4 instructions in place of 20, and good to 17 bits.
 template <bool finite>
 HOST_DEVICE Odds<Rough<finite>> odds(Rough<finite> x) {
-  float e = x * -1.44269504F, yes = 0;
-#ifdef __CUDA_ARCH__
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(e));
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(yes) : "f"(1 + e));
-#else
-  e = std::exp2(e);
-  yes = 1 / (1 + e);
-#endif
+  const float e = rough_exp2(x * -1.44269504F), yes = rough_inverse(1 + e);
   return {yes, fminf(e * yes, 1)};  // inf * 0 is NaN, which fminf() passes over
+}
+
+// Its normal distribution, as good, at a quarter of the price. The tail beyond |x| is exp(-x^2 / 2) times a function
+// that changes slowly, and a polynomial in t was fitted to that.
+template <bool finite>
+HOST_DEVICE Bell<Rough<finite>> bell(Rough<finite> x) {
+  const float e = rough_exp2(x * x * -0.72134752F), t = rough_inverse(1 + 0.31F * fabsf(x));
+  const float high = 0.015747113F + t * (0.18044818F + t * -0.073928349F);
+  const float tail = e * t * (0.12386065F + t * (0.12044169F + t * (0.1334284F + t * high)));
+  return {x < 0 ? tail : 1 - tail, 0.39894228F * e};
 }
 
 template <typename F, typename C>
@@ -69,7 +90,7 @@ __device__ __forceinline__ void with_activation(const Activation& activation, Bo
   if (activation.is<Relu>()) return body(Inlined<Relu, float>{});
   if (activation.is<Sigmoid>()) return body(Inlined<Sigmoid, C>{});
   if (activation.is<Identity>()) return body(Inlined<Identity, float>{});
-  if (activation.is<Gelu>()) return body(Inlined<Gelu, float>{});
+  if (activation.is<Gelu>()) return body(Inlined<Gelu, C>{});
   body(Called<Activation>{activation});
 }
 

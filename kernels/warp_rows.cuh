@@ -61,16 +61,22 @@ __device__ __forceinline__ RowFactors measure_rows(const HeldRows<W>& x, int wid
   return inverse_rms;
 }
 
-// rows += sums, rounded.
+// Square number `step` of some rows, plus that of `sums`, rounded.
+template <typename T, int W>
+__device__ __forceinline__ Fragment plus_sums(Fragment square, const Sums<16, W>& sums, int step) {
+#pragma unroll
+  for (int q = 0; q < 4; ++q) {
+    const Pack<float, 2> pair = unpack_pair<T>(square.words[q]);
+    const float* own = &sums.of[0][2 * step + q / 2][q % 2 * 2];
+    square.words[q] = pack_pair<T>(pair[0] + own[0], pair[1] + own[1]);
+  }
+  return square;
+}
+
 template <typename T, int W>
 __device__ __forceinline__ void add_sums(HeldRows<W>& rows, const Sums<16, W>& sums) {
 #pragma unroll
-  for (int i = 0; i < W / 4; ++i) {
-    const int j = i / 2, half = i % 2;
-    const Pack<float, 2> pair = pair_of<T>(rows, j, half);
-    rows.squares[j / 2][0].words[j % 2 * 2 + half] =
-        pack_pair<T>(pair[0] + sums.of[0][j][2 * half], pair[1] + sums.of[0][j][2 * half + 1]);
-  }
+  for (int step = 0; step < W / 16; ++step) rows.squares[step][0] = plus_sums<T>(rows.squares[step][0], sums, step);
 }
 
 // Whatever their width, 16 rows of a dense matrix are one run of memory that starts on 16 bytes. So they are laid out

@@ -24,11 +24,12 @@ __device__ inline int chunks_in(const HiddenLayer& layer, int first_unit, int sl
   return (min(slice, layer.units - first_unit) + chunk_units - 1) / chunk_units;
 }
 
-// The place of value i in the whole hidden layer, for dropout.
+// The place of value i in the whole hidden layer, for dropout. 32 bits make its hash a third cheaper, and the backend
+// offers these kernels no dropout that needs more.
 struct UnitIndex {
   int top, unit, units;
-  __device__ __forceinline__ int64_t operator()(int i) const {
-    return int64_t{top + row_of_value(i)} * units + (unit + col_of_value(0)) + (i / 4 * 8 + i % 2);
+  __device__ __forceinline__ uint32_t operator()(int i) const {
+    return static_cast<uint32_t>(top + row_of_value(i)) * units + (unit + col_of_value(0)) + (i / 4 * 8 + i % 2);
   }
 };
 

@@ -152,6 +152,7 @@ bool tiles_suit(const LinearLayer& layer) { return linear_suits<15>(layer); }
 bool tall_linear_suits(const LinearLayer& layer) { return !is_chosen(15) && linear_suits<16>(layer); }
 bool tiles_suit(const BlockLayer& layer) { return block_suits<15>(layer); }
 bool whole_block_suits(const BlockLayer& layer) {
+  if (layer.dropout.key.defined() && rows_of(layer.x) * layer.down.size(1) >= int64_t{1} << 32) return false;
   return !is_chosen(15) && (block_suits<18>(layer) || (!is_chosen(18) && block_suits<16>(layer)));
 }
 

@@ -20,6 +20,17 @@ HOST_DEVICE Odds<C> odds(C x) {
   return {x >= 0 ? larger : smaller, x >= 0 ? smaller : larger};
 }
 
+// The chance that a standard normal number is below x, and the derivative of that.
+template <typename C>
+struct Bell {
+  C chance, density;
+};
+
+template <typename C>
+HOST_DEVICE Bell<C> bell(C x) {
+  return {std::erfc(x * C(-0.70710678118654752)) / 2, C(0.39894228040143268) * std::exp(-x * x / 2)};
+}
+
 // x times a factor that fades faster than x grows. At an infinite x the limit is 0, where inf * 0 would be NaN.
 template <typename C>
 HOST_DEVICE C fade(C x, C factor) {
@@ -61,12 +72,12 @@ struct Tanh {  // 1 - tanh(x)^2 cancels for large x; tanh(x) = 2 sigmoid(2x) - 1
   template <typename C> HOST_DEVICE C derivative(C x) const { return 4 * Sigmoid{}.derivative(2 * x); }
 };
 
-struct Gelu {  // x times the chance that a standard normal number is below x
+struct Gelu {
   static constexpr const char* name = "gelu";
-  template <typename C> HOST_DEVICE C chance(C x) const { return std::erfc(x * C(-0.70710678118654752)) / 2; }
-  template <typename C> HOST_DEVICE C value(C x) const { return fade(x, chance(x)); }
+  template <typename C> HOST_DEVICE C value(C x) const { return fade(x, bell(x).chance); }
   template <typename C> HOST_DEVICE C derivative(C x) const {
-    return chance(x) + fade(x, C(0.39894228040143268) * std::exp(-x * x / 2));
+    const Bell<C> b = bell(x);
+    return b.chance + fade(x, b.density);
   }
 };
 
