@@ -13,23 +13,26 @@
 namespace dl::gpu {
 namespace {
 
-// All that is in shared memory. `y` holds dy when going back.
+HOST_DEVICE int padded(int outputs) { return (outputs + 31) / 32 * 32; }
+
+// The columns that y's tile has room for. Going forward, an f32 takes two. Going back, the tile holds dy, and then dx
+// passes through it.
+HOST_DEVICE int forward_room(int outputs, bool is_f32) { return padded(outputs) * (is_f32 ? 2 : 1); }
+HOST_DEVICE int backward_room(int outputs, int W) { return padded(outputs) > W ? padded(outputs) : W; }
+
+// All that is in shared memory.
 template <typename T, int W>
 struct LinearTiles {
   Tile<T> gain, weight, x, bias, y;
 
-  HOST_DEVICE static int padded(int outputs) { return (outputs + 31) / 32 * 32; }
-  // At least W, since dx passes through y's tile.
-  HOST_DEVICE static int y_cols(int outputs) { return padded(outputs) > W ? padded(outputs) : W; }
-  HOST_DEVICE static int bytes(int outputs) {
-    return tile_bytes(1 + padded(outputs) + block_rows, W) + tile_bytes(1 + block_rows, y_cols(outputs));
+  static int bytes(int outputs, int room) {
+    return tile_bytes(1 + padded(outputs) + block_rows, W) + tile_bytes(1 + block_rows, room);
   }
 
-  __device__ explicit LinearTiles(int outputs) {
+  __device__ LinearTiles(int outputs, int room) {
     const int rows = padded(outputs);
     const Tile<T> first = Tile<T>::place(0, 1 + rows + block_rows, W);
-    const Tile<T> second =
-        Tile<T>::place(tile_bytes(first.rows, W), 1 + block_rows, y_cols(outputs)).col_range(0, rows);
+    const Tile<T> second = Tile<T>::place(tile_bytes(first.rows, W), 1 + block_rows, room).col_range(0, rows);
     gain = first.row_range(0, 1);
     weight = first.row_range(1, rows);
     x = first.row_range(1 + rows, block_rows);
@@ -56,15 +59,48 @@ __device__ __forceinline__ RowFactors factors_of(const HeldRows<W>& x, const Lin
   return weights.gain ? measure_rows<T>(x, weights.gain.cols, weights.eps) : RowFactors{1, 1};
 }
 
+// A warp's 16 rows of y, into its tile: in 16 bits, or end to end in f32.
+template <typename T, int W>
+__device__ __forceinline__ void through_weight(const TallLinearJob& job, const LinearTiles<T, W>& tiles,
+                                               const HeldRows<W>& x, const OutgoingRows<T>& out) {
+  const RowFactors r = factors_of<T>(x, job.weights);
+#pragma unroll 1
+  for (int left = 0; left < job.y.cols; left += 32) {
+    Sums<16, 32> sums;
+    sums.add_product<K::across>(x, tiles.weight.row_range(left, 32));
+    Pack<float, 16> y = values_of(sums, r);
+    for (int i = 0; i < 16; ++i) y[i] += load_aligned<2>(tiles.bias.at(0, left + col_of_value(i / 4 * 4)))[i % 2];
+    if (job.y.type == DType::f32) {
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        const int col = left + col_of_value(i);
+        if (col < job.y.cols) reinterpret_cast<float*>(out.tile.data)[row_of_value(i) * job.y.cols + col] = y[i];
+      }
+    } else {
+      for (int run = 0; run < 2; ++run) out.put(left + 16 * run, fragment_of<T>(y, run));
+    }
+  }
+}
+
+// OutgoingRows::send(), for f32.
+__device__ __forceinline__ void send_floats(const Matrix& out, int top, const float* rows) {
+  const int count = min(16, out.rows - top) * out.cols;
+  __syncwarp();
+  for (int i = threadIdx.x % 32 * 4; i < count; i += 32 * 4)
+    store_pack(out.row<float>(top) + i, load_aligned<4>(rows + i), count - i);
+}
+
 template <typename T, int W>
 __global__ void __launch_bounds__(block_size, W <= 64 ? 3 : 2) tall_linear(const __grid_constant__ TallLinearJob job) {
-  const LinearTiles<T, W> tiles(job.y.cols);
+  const bool is_f32 = job.y.type == DType::f32;
+  const LinearTiles<T, W> tiles(job.y.cols, forward_room(job.y.cols, is_f32));
   const int own_top = threadIdx.x / 32 * 16, rows_per_turn = block_rows * gridDim.x;
   const Tile<T> own_x = tiles.x.row_range(own_top, 16);
-  const OutgoingRows<T> outgoing(tiles.y.row_range(own_top, 16), job.y.cols);
+  const OutgoingRows<T> out(tiles.y.row_range(own_top, 16), job.y.cols);
+  int top = blockIdx.x * block_rows + own_top;
+  for (int turn = 0; turn < 2; ++turn) prefetch_rows<T>(job.x, top + turn * rows_per_turn);
   tiles.load(job.weights);
   wait_for_previous_kernel();
-  int top = blockIdx.x * block_rows + own_top;
   load_rows<W>(own_x, job.x, top);
   for (; top < job.x.rows; top += rows_per_turn) {
     wait_for_rows();
@@ -72,24 +108,8 @@ __global__ void __launch_bounds__(block_size, W <= 64 ? 3 : 2) tall_linear(const
     __syncwarp();
     prefetch_rows<T>(job.x, top + 2 * rows_per_turn);
     load_rows<W>(own_x, job.x, top + rows_per_turn);
-    const RowFactors r = factors_of<T>(x, job.weights);
-#pragma unroll 1
-    for (int first = 0; first < job.y.cols; first += 16) {
-      Sums<16, 16> sums;
-      sums.add_product<K::across>(x, tiles.weight.row_range(first, 16));
-      const Region<float> wide(job.y, top, first);
-      Fragment rounded;
-#pragma unroll
-      for (int q = 0; q < 4; ++q) {
-        const int row = row_of_value(2 * q), col = col_of_value(2 * q);
-        Pack<float, 2> y = load_aligned<2>(tiles.bias.at(0, first + col));
-        for (int i = 0; i < 2; ++i) y[i] += sums.of[0][q / 2][q % 2 * 2 + i] * r[q % 2];
-        if (job.y.type == DType::f32) wide.store(row, col, y);
-        rounded.words[q] = pack_pair<T>(y[0], y[1]);
-      }
-      if (job.y.type != DType::f32) outgoing.put(first, rounded);
-    }
-    if (job.y.type != DType::f32) outgoing.template send<widest_block>(job.y, top, false);
+    through_weight(job, tiles, x, out);
+    is_f32 ? send_floats(job.y, top, reinterpret_cast<float*>(out.tile.data)) : out.send(job.y, top, false);
   }
   wait_for_rows();
 }
@@ -121,20 +141,23 @@ __device__ __forceinline__ HeldRows<W> input_gradient(const TallLinearBackwardJo
 
 // Warp w sums the gradients of outputs 16 w and on.
 template <typename T, int W>
-__global__ void __launch_bounds__(block_size, W <= 96 ? 2 : 1)
+__global__ void __launch_bounds__(block_size, tall_backward_blocks(W))
     tall_linear_backward(const __grid_constant__ TallLinearBackwardJob job) {
   const int outputs = job.dy.cols, own_top = threadIdx.x / 32 * 16, rows_per_turn = block_rows * gridDim.x;
-  const LinearTiles<T, W> tiles(outputs);
+  const LinearTiles<T, W> tiles(outputs, backward_room(outputs, W));
   const Tile<T> dy = tiles.y.col_range(0, (outputs + 15) / 16 * 16);
   const Tile<T> own_x = tiles.x.row_range(own_top, 16), own_dy = dy.row_range(own_top, 16);
+  const auto prefetch_both = [&](int top) {
+    prefetch_rows<T>(job.x, top);
+    job.dy.type == DType::f32 ? prefetch_rows<float>(job.dy, top) : prefetch_rows<T>(job.dy, top);
+  };
+  prefetch_both(blockIdx.x * block_rows + own_top);
   tiles.load(job.weights);
   wait_for_previous_kernel();
   Sums<16, W> dweight;
   Sums<16, 8> dbias;
   for (int top = blockIdx.x * block_rows + own_top; top - own_top < job.x.rows; top += rows_per_turn) {
-    prefetch_rows<T>(job.x, top + rows_per_turn);
-    job.dy.type == DType::f32 ? prefetch_rows<float>(job.dy, top + rows_per_turn)
-                              : prefetch_rows<T>(job.dy, top + rows_per_turn);
+    prefetch_both(top + rows_per_turn);
     load_rows<W>(own_x, job.x, top);
     job.dy.type == DType::f32 ? load_rounded<OneWarp>(own_dy, Region<float>(job.dy, top, 0))
                               : load_rows<32>(own_dy, job.dy, top);
@@ -157,20 +180,27 @@ __global__ void __launch_bounds__(block_size, W <= 96 ? 2 : 1)
   });
 }
 
-int shared_bytes(int64_t inputs, int64_t outputs) {
+int forward_bytes(int inputs, int outputs, bool is_f32) {
   int bytes = 0;
-  with_width(inputs, [&](auto W) { bytes = LinearTiles<Half, W()>::bytes(static_cast<int>(outputs)); });
+  with_width(inputs, [&](auto W) { bytes = LinearTiles<Half, W()>::bytes(outputs, forward_room(outputs, is_f32)); });
+  return bytes;
+}
+
+int backward_bytes(int inputs, int outputs) {
+  int bytes = 0;
+  with_width(inputs, [&](auto W) { bytes = LinearTiles<Half, W()>::bytes(outputs, backward_room(outputs, W())); });
   return bytes;
 }
 
 }  // namespace
 
-bool tall_linear_fits(int64_t inputs, int64_t outputs) {
-  return outputs <= widest_block && shared_bytes(inputs, outputs) <= card().shared_bytes;
+bool tall_linear_fits(int inputs, int outputs) {
+  return outputs <= widest_block &&
+         max(forward_bytes(inputs, outputs, true), backward_bytes(inputs, outputs)) <= card().shared_bytes;
 }
 
 bool launch_tall_linear(const TallLinearJob& job) {
-  const int bytes = shared_bytes(job.x.cols, job.y.cols);
+  const int bytes = forward_bytes(job.x.cols, job.y.cols, job.y.type == DType::f32);
   const dim3 grid(max(1, min(job.x.cols <= 64 ? 3 : 2, card().shared_bytes / (bytes + 1024))) * card().multiprocessors);
   return with_tensor_type(job.x.type, [&]<typename T>(T) {
     with_width(job.x.cols,
@@ -179,7 +209,7 @@ bool launch_tall_linear(const TallLinearJob& job) {
 }
 
 bool launch_tall_linear_backward(const TallLinearBackwardJob& job) {
-  const Block block = Block(block_size, shared_bytes(job.x.cols, job.dy.cols)).overlapping();
+  const Block block = Block(block_size, backward_bytes(job.x.cols, job.dy.cols)).overlapping();
   return with_tensor_type(job.x.type, [&]<typename T>(T) {
     with_width(job.x.cols, [&](auto W) { launch(tall_linear_backward<T, W()>, dim3(job.parts.rows), block, job); });
   });

@@ -112,7 +112,8 @@ bool beats_separate_kernels(const Offer<16>& offer) {
 bool accept(const Offer<16>& offer) {
   if (offer.inputs > widest_block || !with_tensor_type(offer.type, [](auto) {})) return false;
   const int64_t rows_each = offer.rows / card().multiprocessors;
-  if (offer.hidden == 0) return tall_linear_fits(offer.inputs, offer.outputs) && (offer.forced || rows_each >= 160);
+  if (offer.hidden == 0)
+    return tall_linear_fits(int(offer.inputs), int(offer.outputs)) && (offer.forced || rows_each >= 160);
   const int slice = backward_slice(offer.inputs, offer.hidden);
   if (slice == 0 || forward_slice(offer.inputs, offer.hidden) == 0) return false;
   return offer.forced || (rows_each >= 48 * divide_up(offer.hidden, slice) && beats_separate_kernels(offer));

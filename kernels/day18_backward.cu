@@ -44,7 +44,7 @@ template <int W, bool gated>
 struct Buffers {
   TeamBuffers<W, gated> teams[row_teams];
   ChunkWeights<W, gated> weights[Sizes<W, gated>::units / chunk_units];
-  uint16_t gain[W];
+  Strips<1, W> gain;
 };
 
 struct Maps {
@@ -176,10 +176,8 @@ __device__ __forceinline__ void take_rows(const WholeBlockBackwardJob& job, cons
     wait_until_read();
     for (int i = 0; i < boxes; ++i) copy_box<1>(stage.x[i], maps.x, top_of(turn), i * RowBox::cols, landed);
   };
-  if (adds) fetch(0);  // the first slice must wait for the kernel before
+  fetch(0);
   load_chunks<4 * row_teams>(buffers.weights, slice.chunks, buffers.gain, job.weights, slice.first_unit);
-  if (!adds) wait_for_previous_kernel();
-  if (!adds) fetch(0);
   const uint64_t key = dropout_key(job.layer);
 
   for (int turn = 0; turn < slice.turns.count; ++turn) {
@@ -242,13 +240,13 @@ __global__ void __launch_bounds__(block_threads, 1)
     buffers.teams[threadIdx.x].empty.set_up(2 * team_threads);  // the team itself, and the summer
   }
   __syncthreads();
+  wait_for_previous_kernel();
   const int team = own_warpgroup(), slices = (job.layer.units + units - 1) / units;
   if (team < row_teams) {
     shrink_to<136>();
     for (int i = 0; i < slices; ++i) take_rows(job, maps, Slice(job, i, units), team, buffers);
   } else {
     grow_to<232>();
-    wait_for_previous_kernel();
     for (int i = 0; i < slices; ++i) sum_gradients(job, Slice(job, i, units), buffers);
   }
 }

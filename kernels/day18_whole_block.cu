@@ -23,7 +23,7 @@ constexpr int warps = W <= 64 ? 16 : 12;
 template <int W, bool gated>
 struct Buffers {
   uint16_t rows[warps<W>][16 * tile_stride(W)];
-  uint16_t gain[W];
+  Strips<1, W> gain;
   ChunkWeights<W, gated> weights[1];
 
   static int bytes(int slice) { return sizeof(Buffers) + (slice / chunk_units - 1) * sizeof weights; }
@@ -65,14 +65,18 @@ __global__ void __launch_bounds__(32 * warps<W>, 1) hopper_block(const __grid_co
 
   for (int first_unit = 0; first_unit < job.layer.units; first_unit += slice) {
     const int chunks = chunks_in(job.layer, first_unit, slice);
+    const Turns turns(job.x.rows, 64, first_unit / slice % 2 == 1);
+    const auto prefetch_turn = [&](int turn) {
+      if (turn < turns.count) prefetch_rows<Number>(job.x, turns.top(turn) + own_top);
+    };
+    prefetch_turn(warp / 4);
     load_chunks<warps<W>>(buffers.weights, chunks, buffers.gain, job.weights, first_unit);
     if (first_unit == 0) wait_for_previous_kernel();
     const uint64_t key = dropout_key(job.layer);
-    const Turns turns(job.x.rows, 64, first_unit / slice % 2 == 1);
     for (int turn = own_warpgroup(); turn < turns.count; turn += warps<W> / 4) {
-      const int top = turns.top(turn) + own_top, next = turn + warps<W> / 4;
+      const int top = turns.top(turn) + own_top;
       load_rows<W>(tile, job.x, top);
-      if (next < turns.count) prefetch_rows<Number>(job.x, turns.top(next) + own_top);
+      prefetch_turn(turn + warps<W> / 4);
       if (first_unit > 0) prefetch_rows<Number>(job.y, top);
       wait_for_rows();
       HeldRows<W> rows(tile);

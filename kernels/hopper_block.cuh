@@ -80,12 +80,11 @@ struct ChunkWeights {
 
 // Loads `count` chunks, by the block's first `warps` warps. Each warp takes runs of 16 rows.
 template <int warps, int W, bool gated>
-__device__ __forceinline__ void load_chunks(ChunkWeights<W, gated>* chunks, int count, uint16_t* gain,
+__device__ __forceinline__ void load_chunks(ChunkWeights<W, gated>* chunks, int count, Strips<1, W>& gain,
                                             const BlockWeights& weights, int first_unit) {
   constexpr int halves = gated ? 2 : 1, z_cols = halves * chunk_units, runs = (z_cols + W) / 16, team = 15;
   sync_team(team, 32 * warps);  // nobody uses the last slice any more
-  const int col = threadIdx.x;
-  const uint16_t own_gain = col < weights.gain.cols ? weights.gain.row<uint16_t>(0)[col] : 0;
+  if (threadIdx.x / 32 == warps - 1) load_rows<W>(gain.tile(), weights.gain, 0);
 #pragma unroll 1
   for (int i = threadIdx.x / 32; i < count * runs; i += warps) {
     ChunkWeights<W, gated>& chunk = chunks[i / runs];
@@ -97,13 +96,12 @@ __device__ __forceinline__ void load_chunks(ChunkWeights<W, gated>* chunks, int 
       load_tile<OneWarp, 4, true>(chunk.down.tile().row_range(top, 16), weights.down, top, unit);
     }
   }
-  if (col < W) gain[col] = own_gain;
   wait_for_rows();
   sync_team(team, 32 * warps);
   for (int i = threadIdx.x; i < count * z_cols; i += 32 * warps) {
     const auto row = chunks[i / z_cols].expand.tile().row_range(i % z_cols, 1);
 #pragma unroll 4
-    for (int left = 0; left < W; left += 8) multiply_in_place(row.at(0, left), reinterpret_cast<Number*>(gain) + left);
+    for (int left = 0; left < W; left += 8) multiply_in_place(row.at(0, left), gain.tile().at(0, left));
   }
   publish_writes();
   sync_team(team, 32 * warps);

@@ -97,24 +97,27 @@ struct OutgoingRows {
     }
   }
 
-  // Writes them to `out`, or `adds` them to it. They are at most W wide.
-  template <int W>
+  // Writes them to `out`, or `adds` them to it.
   __device__ __forceinline__ void send(const Matrix& out, int top, bool adds) const {
+    constexpr int batch = 4;  // packs whose earlier values a lane asks for at once
     const int lane = threadIdx.x % 32, count = max(0, min(16, out.rows - top)) * tile.cols, packs = count / 8;
-    const float rows_per_pack = quick_divide(8.0F, static_cast<float>(tile.cols));  // spares an integer division
+    const int rows_per_pack = (8 << 16) / tile.cols + 1;  // times 2^16, which spares each pack a division
     T* to = out.row<T>(top);
-    Words earlier[W / 16] = {};
-#pragma unroll
-    for (int i = 0; i < W / 16; ++i) {
-      if (adds && lane + 32 * i < packs) earlier[i] = reinterpret_cast<const Words*>(to)[lane + 32 * i];
-    }
     __syncwarp();
+#pragma unroll 1
+    for (int first = lane; first < packs; first += 32 * batch) {
+      Words* own = reinterpret_cast<Words*>(to) + first;
+      Words sums[batch] = {}, values[batch];
 #pragma unroll
-    for (int i = 0; i < W / 16; ++i) {
-      const int pack = lane + 32 * i, row = static_cast<int>((pack + 0.5F) * rows_per_pack);
-      if (pack >= packs) break;
-      const Words own = *reinterpret_cast<const Words*>(tile.data + 8 * pack + row * (tile.stride - tile.cols));
-      reinterpret_cast<Words*>(to)[pack] = combined<T>(own, earlier[i], [](auto a, auto b) { return a + b; });
+      for (int i = 0; i < batch; ++i) {
+        const int pack = min(first + 32 * i, packs - 1), row = pack * rows_per_pack >> 16;
+        values[i] = *reinterpret_cast<const Words*>(tile.data + 8 * pack + row * (tile.stride - tile.cols));
+        if (adds && first + 32 * i < packs) sums[i] = own[32 * i];
+      }
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        if (first + 32 * i < packs) own[32 * i] = combined<T>(sums[i], values[i], [](auto a, auto b) { return a + b; });
+      }
     }
     if (const int i = 8 * packs + lane; i < count) to[i] = T(float(tile.data[i]) + (adds ? float(to[i]) : 0));
     __syncwarp();
@@ -127,7 +130,7 @@ __device__ __forceinline__ void store_rows(const Matrix& out, int top, const Hel
   const OutgoingRows<T> outgoing(through, out.cols);
 #pragma unroll
   for (int step = 0; step < W / 16; ++step) outgoing.put(16 * step, rows.squares[step][0]);
-  outgoing.template send<W>(out, top, adds);
+  outgoing.send(out, top, adds);
 }
 
 }  // namespace dl::gpu

@@ -120,7 +120,7 @@ bool start_whole_block_backward(const WholeBlockBackwardJob& job, bool prefetchi
 bool launch_unfold(const UnfoldJob& job);
 
 // day16_linear.cu
-bool tall_linear_fits(int64_t inputs, int64_t outputs);
+bool tall_linear_fits(int inputs, int outputs);
 bool launch_tall_linear(const TallLinearJob& job);
 bool launch_tall_linear_backward(const TallLinearBackwardJob& job);
 

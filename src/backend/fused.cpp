@@ -229,7 +229,7 @@ Pass tall_linear(const LinearLayer& layer) {
   run(x.device(), TallLinearJob{matrix(x), weights(), matrix(y)});
 
   return {y, [=](const Tensor& dy) -> std::vector<Tensor> {
-            const int blocks = 2 * driver(x.device()).card.multiprocessors;
+            const int blocks = tall_backward_blocks(x.size(-1)) * driver(x.device()).card.multiprocessors;
             const Tensor dx = x.tracks_grad() ? empty_like(x) : Tensor(), parts = folded_parts(blocks, layer.weight);
             const Tensor dbias = layer.bias.defined() ? floats({blocks, y.size(-1)}, x) : Tensor();
             run(x.device(),

@@ -159,6 +159,9 @@ struct TallLinearJob {
   Matrix y;
 };
 
+// How many blocks of the next job a multiprocessor has registers for.
+HOST_DEVICE constexpr int tall_backward_blocks(int64_t inputs) { return inputs <= 96 ? 2 : 1; }
+
 // Each matrix of parts has the same number of rows, and a block for each.
 struct TallLinearBackwardJob {
   static constexpr const char* name = "tall linear backward";
