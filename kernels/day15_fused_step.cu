@@ -134,16 +134,15 @@ bool launcher(const Job& job) {
   return start(job, overlap);
 }
 
-// These kernels save launches and passes over memory, but multiply more slowly than cuBLASLt. The rule weighs one
-// against the other, in picoseconds as measured on an H200.
+// These kernels save launches, but multiply more slowly than cuBLASLt. The rule weighs one against the other, in
+// picoseconds as measured on an H100 and an H200. A Linear also saves passes over memory that count.
 bool pays(const Offer<15>& offer) {
   const auto rows = static_cast<double>(offer.rows), inputs = static_cast<double>(offer.inputs);
   const auto hidden = static_cast<double>(offer.hidden), outputs = static_cast<double>(offer.outputs);
-  const double weights = offer.hidden == 0 ? inputs * outputs : (offer.gated ? 3 : 2) * inputs * hidden;
-  const double saved_per_row =
-      offer.hidden == 0 ? 4 * (inputs + outputs) : (offer.gated ? 10 : 7) * hidden + 12 * inputs;
   const bool aligned = (offer.inputs | offer.hidden | offer.outputs) % 8 == 0;  // or else the library is slow too
-  return rows * ((aligned ? 0.05 : 0.02) * weights - saved_per_row) < (offer.hidden == 0 ? 10e6 : 20e6);
+  const double per_weight = aligned ? 0.05 : 0.02;
+  if (offer.hidden == 0) return rows * (per_weight * inputs * outputs - 4 * (inputs + outputs)) < 10e6;
+  return rows * per_weight * (offer.gated ? 3 : 2) * inputs * hidden < 24e6;
 }
 
 bool accept(const Offer<15>& offer) {

@@ -87,9 +87,9 @@ struct WeightSums {
   }
 
   __device__ __forceinline__ void write(const WholeBlockBackwardJob& job, int first_unit) const {
-    write_units(job, Weight::gate, first_unit + unit, left, expand.of[0]);
-    write_units(job, Weight::up, first_unit + unit, left, expand.of[1]);
-    write_units(job, Weight::down, first_unit + unit, left, down.of[0]);
+    write_units(job, blockIdx.x, Weight::gate, first_unit + unit, left, expand.of[0]);
+    write_units(job, blockIdx.x, Weight::up, first_unit + unit, left, expand.of[1]);
+    write_units(job, blockIdx.x, Weight::down, first_unit + unit, left, down.of[0]);
   }
 };
 

@@ -173,7 +173,7 @@ __global__ void __launch_bounds__(block_size, tall_backward_blocks(W))
     if (job.dx) store_rows(job.dx, top, dx, own_dy, false);
   }
 
-  write_part(job.parts, job.x.cols, own_top, 0, outputs - own_top, dweight.of[0]);
+  write_part(job.parts.row<float>(blockIdx.x), job.x.cols, own_top, 0, outputs - own_top, dweight.of[0]);
   dbias.each_pair([&](int row, int col, Pack<float, 2> pair) {
     if (job.dbias_parts && col == 0 && own_top + row < outputs)
       job.dbias_parts.row<float>(blockIdx.x)[own_top + row] = pair[0];

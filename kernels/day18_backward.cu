@@ -1,15 +1,23 @@
 // Day 18, third part: a whole block's backward pass, on warpgroups.
 //
 // The formula and its two steps are those of day16_backward.cu. There all warps did step 1, met, did step 2 and met
-// again, so the tensor cores idled during the gates. Here the steps are roles:
+// again, so the tensor cores idled during the gates. Here the steps are roles, each of them a warpgroup:
 //
-//   2 row teams, 64 rows each:   x, dy --> z, dh --> h, r dz --> g --> dx
-//                                                       |
-//                                             `full`    v    `empty`
-//   1 summer, each team in turn:              dE += (r dz)^T x,  ddown^T += h^T dy
+//   2 teams, 64 rows each:      x, dy --> z, dh --> h, r dz --> g --> dx
+//                                                     |
+//                                             `full`  v  `empty`
+//   1 summer, for each in turn:        dE += (r dz)^T x,   ddown^T += h^T dy
 //
-// Each is a warpgroup. The summer does nothing but start products, and its sums take 192 registers of each thread. So
-// the row teams give it some of theirs.
+// The summer does nothing but start products, and its sums take 192 registers of each thread. So the teams give it some
+// of theirs.
+//
+// Those sums are still only a slice's. Day 16 went over the slices one after another, and at each paid for loading
+// weights and for writing 132 sets of sums. Here each block keeps to one slice. A *crew* has a block for each slice,
+// and they go through the same rows at the same time, so only one of them waits for memory. Each leaves its slice's
+// share of dx, and a last kernel adds the shares.
+#include <algorithm>
+#include <utility>
+
 #include "hopper_block.cuh"
 
 namespace dl::gpu {
@@ -18,9 +26,9 @@ namespace dl::gpu {
 
 namespace {
 
-constexpr int row_teams = 2, team_rows = 64, team_threads = 128, block_threads = (row_teams + 1) * team_threads;
+constexpr int teams = 2, team_rows = RowBox::rows, team_threads = 128, block_threads = (teams + 1) * team_threads;
 
-// The summer's products each make 64 rows of W sums. A slice has as many units as it can hold the sums of.
+// Each of the summer's products makes 64 x W sums. That sets the most units that a slice can have.
 template <int W, bool gated>
 struct Sizes {
   static constexpr int halves = gated ? 2 : 1, units = 192 / ((halves + 1) * W / 2) * 64;
@@ -30,44 +38,49 @@ struct Sizes {
 // A team's rows. dx leaves from the place of x.
 template <int W>
 struct Stage {
-  RowBox x[W / RowBox::cols], dy[W / RowBox::cols];
+  static constexpr int boxes = W / RowBox::cols;
+  RowBox x[boxes], dy[boxes];
 };
 
 template <int W, bool gated>
 struct TeamBuffers {
-  Stage<W> stages[2];                                      // for this turn and the next
+  Stage<W> stages[2];                                      // for this round and the next
   Strips<team_rows, Sizes<W, gated>::hidden_cols> hidden;  // r dz, and then h
   Barrier landed[2], full, empty;
 };
 
 template <int W, bool gated>
 struct Buffers {
-  TeamBuffers<W, gated> teams[row_teams];
+  TeamBuffers<W, gated> of_team[teams];
   ChunkWeights<W, gated> weights[Sizes<W, gated>::units / chunk_units];
   Strips<1, W> gain;
 };
 
+// The slices' shares of dx lie one under the other, `share_rows` apart.
 struct Maps {
-  CUtensorMap x, dy, dx;
+  CUtensorMap x, dy, shares;
+  int share_rows;
 };
 
-// One pass over the block's rows. A team's `round` counts its turns through all passes.
-struct Slice {
-  int first_unit, chunks;
-  Turns turns;
-  int first_round;
+// A block's work. The grid has a column for each slice, and a row for each crew.
+struct Work {
+  int first_unit, chunks, rounds;
 
-  __device__ Slice(const WholeBlockBackwardJob& job, int number, int units)
-      : first_unit(number * units),
-        chunks(chunks_in(job.layer, first_unit, units)),
-        turns(job.x.rows, row_teams * team_rows, number % 2 == 1),
-        first_round(number * turns.count) {}
+  __device__ Work(const WholeBlockBackwardJob& job, int slice)
+      : first_unit(blockIdx.x * slice),
+        chunks(chunks_in(job.layer, first_unit, slice)),
+        rounds((job.x.rows - top(0, 0) + top_step() - 1) / top_step()) {}
+
+  __device__ static int top_step() { return teams * team_rows * gridDim.y; }
+  __device__ static int top(int round, int team) {
+    return (teams * blockIdx.y + team) * team_rows + round * top_step();
+  }
 };
 
 // A warp's first row among its team's.
 __device__ int own_top() { return threadIdx.x / 32 % 4 * 16; }
 
-// ---- The row teams
+// ---- The teams
 
 // The warp's 16 x 16 square of some boxes, from column `left` on.
 struct Square {
@@ -80,50 +93,45 @@ struct Square {
   __device__ Fragment load() const { return load_fragment<false>(at(threadIdx.x % 16, threadIdx.x % 32 / 16 * 8)); }
 };
 
-// Leaves each chunk's r dz and h in the warp's rows of `hidden`.
-template <int W, bool gated>
-__device__ __forceinline__ void through_gates(const WholeBlockBackwardJob& job, uint64_t key, const Slice& slice,
-                                              ChunkWeights<W, gated>* weights, TeamBuffers<W, gated>& own, int round,
-                                              int top, const HeldRows<W>& x, RowFactors inverse_rms) {
+// One chunk's r dz and h, into the warp's rows of `hidden`.
+template <int W, bool gated, int pitch>
+__device__ __forceinline__ void through_gate(const HiddenLayer& layer, uint64_t key, UnitIndex index,
+                                             ChunkWeights<W, gated>& weights, const HeldRows<W>& x, const RowBox* dy,
+                                             RowFactors inverse_rms, Tile<Number, pitch> hidden, int chunk) {
   constexpr int halves = gated ? 2 : 1;
-#pragma unroll 1
-  for (int chunk = 0; chunk < slice.chunks; ++chunk) {
-    Sums<16, halves * chunk_units> z_sums;
-    Sums<16, chunk_units> dh_sums;
-    begin_products();
-    start_product(z_sums, x, weights[chunk].expand.tile(), false);
-    start_product<K::across, K::down, W>(dh_sums, own.stages[round % 2].dy, weights[chunk].down.tile(), false);
-    end_products();
-    wait_for_products();
-    collect(z_sums);
-    collect(dh_sums);
-    const int unit = chunk * chunk_units;
-    HiddenUnits<16> z = units_of<gated>(z_sums, inverse_rms);
-    const UnitIndex index{top, slice.first_unit + unit, job.layer.units};
-    const Pack<float, 16> h = z.backward(job.layer, key, index, values_of(dh_sums, inverse_rms));
-    const auto rows = own.hidden.tile().row_range(own_top(), 16);
-    const auto dz_out = rows.col_range(halves * unit, 0), h_out = rows.col_range(Sizes<W, gated>::dz_cols + unit, 0);
+  Sums<16, halves * chunk_units> z_sums;
+  Sums<16, chunk_units> dh_sums;
+  begin_products();
+  start_product(z_sums, x, weights.expand.tile(), false);
+  start_product<K::across, K::down, W>(dh_sums, dy, weights.down.tile(), false);
+  end_products();
+  wait_for_products();
+  collect(z_sums);
+  collect(dh_sums);
+  HiddenUnits<16> z = units_of<gated>(z_sums, inverse_rms);
+  const Pack<float, 16> h = z.backward(layer, key, index, values_of(dh_sums, inverse_rms));
+  const auto dz_out = hidden.col_range(halves * chunk * chunk_units, halves * chunk_units);
+  const auto h_out = hidden.col_range(Sizes<W, gated>::dz_cols + chunk * chunk_units, chunk_units);
 #pragma unroll
-    for (int run = 0; run < 2 * halves; ++run) {
-      store_fragment(dz_out.col_range(16 * run, 16),
-                     fragment_of<Number>(run % halves == 0 ? z.gate : z.up, run / halves));
-    }
-    for (int run = 0; run < 2; ++run) store_fragment(h_out.col_range(16 * run, 16), fragment_of<Number>(h, run));
+  for (int run = 0; run < 2 * halves; ++run) {
+    store_fragment(dz_out.col_range(16 * run, 16),
+                   fragment_of<Number>(run % halves == 0 ? z.gate : z.up, run / halves));
   }
+  for (int run = 0; run < 2; ++run) store_fragment(h_out.col_range(16 * run, 16), fragment_of<Number>(h, run));
 }
 
 // g = (r dz) E
-template <int W, bool gated>
-__device__ __forceinline__ Sums<16, W> through_expand(const Slice& slice, ChunkWeights<W, gated>* weights,
-                                                      TeamBuffers<W, gated>& own) {
+template <int W, bool gated, int pitch>
+__device__ __forceinline__ Sums<16, W> through_expand(Tile<Number, pitch> hidden, ChunkWeights<W, gated>* weights,
+                                                      int chunks) {
   constexpr int z_cols = ChunkWeights<W, gated>::z_cols;
   Sums<16, W> g;
   collect(g);
 #pragma unroll 1
-  for (int chunk = 0; chunk < slice.chunks; ++chunk) {
+  for (int chunk = 0; chunk < chunks; ++chunk) {
     begin_products();
-    start_product<K::across, K::down, z_cols>(g, own.hidden.tile().col_range(chunk * z_cols, z_cols),
-                                              weights[chunk].expand.tile(), true);
+    start_product<K::across, K::down, z_cols>(g, hidden.col_range(chunk * z_cols, z_cols), weights[chunk].expand.tile(),
+                                              true);
     end_products();
   }
   wait_for_products();
@@ -131,11 +139,11 @@ __device__ __forceinline__ Sums<16, W> through_expand(const Slice& slice, ChunkW
   return g;
 }
 
-// One turn of a team, from x and dy in their boxes to dx in its. `top` is the team's first row.
+// One round of a team, from x and dy in their boxes to dx in its. It calls meanwhile() once, early on.
 template <int W, bool gated, typename Meanwhile>
-__device__ __forceinline__ void take_turn(const WholeBlockBackwardJob& job, uint64_t key, const Slice& slice,
-                                          ChunkWeights<W, gated>* weights, TeamBuffers<W, gated>& own, int round,
-                                          int top, Meanwhile meanwhile) {
+__device__ __forceinline__ void take_round(const WholeBlockBackwardJob& job, uint64_t key, const Work& work,
+                                           Buffers<W, gated>& buffers, int team, int round, Meanwhile meanwhile) {
+  TeamBuffers<W, gated>& own = buffers.of_team[team];
   Stage<W>& stage = own.stages[round % 2];
   own.landed[round % 2].wait_for_round(round / 2);
   HeldRows<W> x;
@@ -143,74 +151,79 @@ __device__ __forceinline__ void take_turn(const WholeBlockBackwardJob& job, uint
   for (int step = 0; step < W / 16; ++step) x.squares[step][0] = Square{stage.x, 16 * step}.load();
   const RowFactors inverse_rms = measure_rows<Number>(x, job.x.cols, job.weights.eps);
   meanwhile();
-  through_gates(job, key, slice, weights, own, round, top + own_top(), x, inverse_rms);
+#pragma unroll 1
+  for (int chunk = 0; chunk < work.chunks; ++chunk) {
+    const UnitIndex index{work.top(round, team) + own_top(), work.first_unit + chunk * chunk_units, job.layer.units};
+    through_gate(job.layer, key, index, buffers.weights[chunk], x, stage.dy, inverse_rms,
+                 own.hidden.tile().row_range(own_top(), 16), chunk);
+  }
   publish_writes();
   own.full.arrive();
   own.full.wait_for_round(round);
-  Sums<16, W> g = through_expand(slice, weights, own);
+  Sums<16, W> g = through_expand(own.hidden.tile(), buffers.weights, work.chunks);
   own.empty.arrive();
   through_norm<Number>(g, x, inverse_rms, job.x.cols);
   own.empty.wait_for_round(round);
 #pragma unroll
   for (int step = 0; step < W / 16; ++step) {
-    const Fragment dy = slice.first_unit == 0 ? Square{stage.dy, 16 * step}.load() : Fragment{};
+    const Fragment dy = work.first_unit == 0 ? Square{stage.dy, 16 * step}.load() : Fragment{};
     store_fragment(Square{stage.x, 16 * step}, plus_sums<Number>(dy, g, step));
   }
   publish_writes();
 }
 
-// A team's first thread has the accelerator fetch its next rows and send its last ones. Later slices add to dx.
+// A team's first thread has the accelerator fetch its next rows and send its last ones.
 template <int W, bool gated>
-__device__ __forceinline__ void take_rows(const WholeBlockBackwardJob& job, const Maps& maps, const Slice& slice,
-                                          int team, Buffers<W, gated>& buffers) {
-  constexpr int boxes = W / RowBox::cols;
-  TeamBuffers<W, gated>& own = buffers.teams[team];
-  const bool leads = threadIdx.x % team_threads == 0, adds = slice.first_unit > 0;
-  const auto top_of = [&](int turn) { return slice.turns.top(turn) + team * team_rows; };
-  const auto fetch = [&](int turn) {
-    if (!leads || turn >= slice.turns.count) return;
-    Stage<W>& stage = own.stages[(slice.first_round + turn) % 2];
-    Barrier& landed = own.landed[(slice.first_round + turn) % 2];
-    landed.arrive_and_announce(sizeof stage);
-    for (int i = 0; i < boxes; ++i) copy_box<1>(stage.dy[i], maps.dy, top_of(turn), i * RowBox::cols, landed);
-    wait_until_read();
-    for (int i = 0; i < boxes; ++i) copy_box<1>(stage.x[i], maps.x, top_of(turn), i * RowBox::cols, landed);
+__device__ __forceinline__ void take_rows(const WholeBlockBackwardJob& job, const Maps& maps, const Work& work,
+                                          Buffers<W, gated>& buffers, int team) {
+  const bool leads = threadIdx.x % team_threads == 0;
+  const auto fetch = [&](int round) {
+    if (!leads || round >= work.rounds) return;
+    auto& [x, dy] = buffers.of_team[team].stages[round % 2];
+    Barrier& landed = buffers.of_team[team].landed[round % 2];
+    landed.arrive_and_announce(sizeof x + sizeof dy);
+    for (int i = 0; i < Stage<W>::boxes; ++i)
+      copy_box<1>(dy[i], maps.dy, work.top(round, team), i * RowBox::cols, landed);
+    wait_until_sent();
+    for (int i = 0; i < Stage<W>::boxes; ++i)
+      copy_box<1>(x[i], maps.x, work.top(round, team), i * RowBox::cols, landed);
   };
   fetch(0);
-  load_chunks<4 * row_teams>(buffers.weights, slice.chunks, buffers.gain, job.weights, slice.first_unit);
+  load_chunks<4 * teams>(buffers.weights, work.chunks, buffers.gain, job.weights, work.first_unit);
   const uint64_t key = dropout_key(job.layer);
-
-  for (int turn = 0; turn < slice.turns.count; ++turn) {
-    const int round = slice.first_round + turn;
-    take_turn(job, key, slice, buffers.weights, own, round, top_of(turn), [&] { fetch(turn + 1); });
+  for (int round = 0; round < work.rounds; ++round) {
+    take_round(job, key, work, buffers, team, round, [&] { fetch(round + 1); });
     sync_team(1 + team, team_threads);
     if (!leads) continue;
-    for (int i = 0; i < boxes; ++i) send_box(maps.dx, top_of(turn), i * RowBox::cols, own.stages[round % 2].x[i], adds);
+    const RowBox* dx = buffers.of_team[team].stages[round % 2].x;
+    const int top = blockIdx.x * maps.share_rows + work.top(round, team);
+    for (int i = 0; i < Stage<W>::boxes; ++i) send_box(maps.shares, top, i * RowBox::cols, dx[i]);
   }
-  if (leads) wait_until_sent();  // so the slices add in their order
+  wait_until_sent();
 }
 
 // ---- The summer
 
 template <int W, bool gated>
-__device__ __forceinline__ void sum_gradients(const WholeBlockBackwardJob& job, const Slice& slice,
+__device__ __forceinline__ void sum_gradients(const WholeBlockBackwardJob& job, const Work& work,
                                               Buffers<W, gated>& buffers) {
-  constexpr int halves = gated ? 2 : 1, dz_cols = Sizes<W, gated>::dz_cols, count = Sizes<W, gated>::hidden_cols / 64;
-  Sums<16, W> sums[count];
+  constexpr int halves = gated ? 2 : 1, dz_cols = Sizes<W, gated>::dz_cols, cols = Sizes<W, gated>::hidden_cols;
+  const auto is_used = [&](int col) {
+    return (col < dz_cols ? col / halves : col - dz_cols) < work.chunks * chunk_units;
+  };
+  Sums<16, W> sums[cols / 64];
   for (Sums<16, W>& zeros : sums) collect(zeros);
 #pragma unroll 1
-  for (int i = 0; i < row_teams * slice.turns.count; ++i) {
-    TeamBuffers<W, gated>& team = buffers.teams[i % row_teams];
-    const int round = slice.first_round + i / row_teams;
-    const Stage<W>& stage = team.stages[round % 2];
-    team.full.wait_for_round(round);
+  for (int i = 0; i < teams * work.rounds; ++i) {
+    TeamBuffers<W, gated>& team = buffers.of_team[i % teams];
+    const Stage<W>& stage = team.stages[i / teams % 2];
+    team.full.wait_for_round(i / teams);
 #pragma unroll
-    for (int col = 0; col < 64 * count; col += 64) {
-      const bool is_h = col >= dz_cols;
-      if ((is_h ? col - dz_cols : col / halves) >= slice.chunks * chunk_units) continue;
+    for (int col = 0; col < cols; col += 64) {
+      if (!is_used(col)) continue;
       begin_products();
       start_product<K::down, K::down, team_rows>(sums[col / 64], team.hidden.tile().col_range(col, 64),
-                                                 is_h ? stage.dy : stage.x, true);
+                                                 col < dz_cols ? stage.x : stage.dy, true);
       end_products();
     }
     wait_for_products();
@@ -218,12 +231,12 @@ __device__ __forceinline__ void sum_gradients(const WholeBlockBackwardJob& job, 
   }
   // Of each 64 columns of `hidden`, a warp has the sums of one run of 16.
 #pragma unroll
-  for (int col = 0; col < 64 * count; col += 64) {
-    const int run = (col + own_top()) / 16;
-    const Weight weight = col >= dz_cols ? Weight::down : run % halves == 0 ? Weight::gate : Weight::up;
-    const int unit = col >= dz_cols ? 16 * run - dz_cols : run / halves * 16;
-    collect(sums[col / 64]);
-    write_units(job, weight, slice.first_unit + unit, 0, sums[col / 64].of[0]);
+  for (int left = 0; left < cols; left += 64) {
+    const int col = left + own_top(), run = col / 16;
+    const Weight weight = left >= dz_cols ? Weight::down : run % halves == 0 ? Weight::gate : Weight::up;
+    const int unit = work.first_unit + (left >= dz_cols ? col - dz_cols : run / halves * 16);
+    collect(sums[left / 64]);
+    if (is_used(col)) write_units(job, blockIdx.y, weight, unit, 0, sums[left / 64].of[0]);
   }
 }
 
@@ -231,67 +244,102 @@ __device__ __forceinline__ void sum_gradients(const WholeBlockBackwardJob& job, 
 
 template <int W, bool gated>
 __global__ void __launch_bounds__(block_threads, 1)
-    hopper_block_backward(const __grid_constant__ WholeBlockBackwardJob job, const __grid_constant__ Maps maps) {
-  constexpr int units = Sizes<W, gated>::units;
+    hopper_block_backward(const __grid_constant__ WholeBlockBackwardJob job, const __grid_constant__ Maps maps,
+                          int slice) {
   auto& buffers = aligned_shared_memory<Buffers<W, gated>>();
-  if (threadIdx.x < row_teams) {
-    for (Barrier& landed : buffers.teams[threadIdx.x].landed) landed.set_up(1);
-    buffers.teams[threadIdx.x].full.set_up(team_threads);
-    buffers.teams[threadIdx.x].empty.set_up(2 * team_threads);  // the team itself, and the summer
+  if (threadIdx.x < teams) {
+    TeamBuffers<W, gated>& team = buffers.of_team[threadIdx.x];
+    for (Barrier& landed : team.landed) landed.set_up(1);
+    team.full.set_up(team_threads);
+    team.empty.set_up(2 * team_threads);  // the team itself, and the summer
   }
   __syncthreads();
   wait_for_previous_kernel();
-  const int team = own_warpgroup(), slices = (job.layer.units + units - 1) / units;
-  if (team < row_teams) {
+  if (const int team = own_warpgroup(); team < teams) {
     shrink_to<136>();
-    for (int i = 0; i < slices; ++i) take_rows(job, maps, Slice(job, i, units), team, buffers);
+    take_rows(job, maps, Work(job, slice), buffers, team);
   } else {
     grow_to<232>();
-    for (int i = 0; i < slices; ++i) sum_gradients(job, Slice(job, i, units), buffers);
+    sum_gradients(job, Work(job, slice), buffers);
   }
 }
 
-// ---- The accelerator wants every row to start on 16 bytes. Other rows are copied, with zeros at their ends.
+// ---- Before and after it. The accelerator wants every row to start on 16 bytes, so other rows are copied.
 
-__global__ void copy_rows(const __grid_constant__ Matrix to, const __grid_constant__ Matrix from) {
+// to = the sum of `count` matrices, which are `from` and those under it, `apart` rows each. Extra columns get zeros.
+__global__ void add_up_rows(const __grid_constant__ Matrix to, const __grid_constant__ Matrix from, int count,
+                            int apart) {
   const int warp = threadIdx.x / 32, top = blockIdx.x * block_rows + 16 * warp;
   const auto tile = Tile<Number>::place(warp * tile_bytes(16, widest_block), 16, widest_block);
   wait_for_previous_kernel();
-  load_rows<widest_block>(tile, from, top);
+  if (count == 1) {
+    load_rows<widest_block>(tile, from, top);
+  } else {
+    each_run<OneWarp, 8, 4>(tile.col_range(0, from.cols), [&](int row, int col) {
+      Pack<float, 8> sum{};
+#pragma unroll 4
+      for (int i = 0; i < count; ++i) sum += load_aligned<8>(from.row<Number>(i * apart + top + row) + col);
+      store_aligned(tile.at(row, col), sum);
+    });
+  }
   wait_for_rows();
   const HeldRows<widest_block> rows(tile);
   __syncwarp();
   store_rows(to, top, rows, tile, false);
 }
 
-void copy_if_other(const Matrix& to, const Matrix& from) {
+void launch_add_up(const Matrix& to, const Matrix& from, int count = 1, int apart = 0) {
   if (to.data == from.data) return;
-  launch(copy_rows, dim3(divide_up(to.rows, block_rows)),
-         Block(block_size, tile_bytes(block_rows, widest_block)).overlapping(Overlap::start), to, from);
+  launch(add_up_rows, dim3(divide_up(to.rows, block_rows)),
+         Block(block_size, tile_bytes(block_rows, widest_block)).overlapping(Overlap::start), to, from, count, apart);
 }
 
-// The matrix itself if its rows will do, and else the workspace's stand-in number `place` of 3.
-Matrix aligned(const Matrix& matrix, int place) {
-  if (matrix.grain == 8) return matrix;
-  const int64_t cols = round_up(matrix.cols, 8), count = matrix.rows * cols;
-  return {{workspace<Number>(3 * count) + place * count, matrix.type}, matrix.rows, cols, cols};
-}
+// The matrices that the accelerator is given: the job's own where they will do, and else the workspace's.
+struct StandIns {
+  Matrix x, dy, shares;
+  int share_rows;
+
+  StandIns(const WholeBlockBackwardJob& job, int slices)
+      : x(job.x), dy(job.dy), shares(job.dx), share_rows(round_up(job.x.rows, teams * team_rows)) {
+    const bool for_x = x.grain < 8, for_dy = dy.grain < 8, for_shares = shares.grain < 8 || slices > 1;
+    const int64_t cols = round_up(x.cols, 8), count = share_rows * cols;
+    Number* next = workspace<Number>((for_x + for_dy + for_shares * slices) * count);
+    const auto take = [&](int64_t rows) {
+      return Matrix({std::exchange(next, next + rows * cols), x.type}, rows, cols, cols);
+    };
+    if (for_x) x = take(x.rows);
+    if (for_dy) dy = take(dy.rows);
+    if (for_shares) shares = take(int64_t{slices} * share_rows);
+  }
+
+  static CUtensorMap map(const Matrix& matrix) {
+    return map_of<RowBox>({matrix.data, matrix.type}, matrix.rows, matrix.cols);
+  }
+  Maps maps() const { return {map(x), map(dy), map(shares), share_rows}; }
+};
 
 }  // namespace
+
+int hopper_slice(int64_t width, int64_t hidden, bool gated) {
+  int slice = 0;
+  with_hopper_block(DType::bf16, width, gated, [&](auto W, auto is_gated) {
+    slice = choose_slice(hidden, Sizes<W(), is_gated()>::units, [](int) { return 0; });
+  });
+  return slice;
+}
 
 bool launch_hopper_block_backward(const WholeBlockBackwardJob& job) {
   return with_hopper_block(job.x.type, job.x.cols, job.layer.gated, [&](auto W, auto gated) {
     constexpr int bytes = sizeof(Buffers<W(), gated()>) + alignof(RowBox);
     static_assert(bytes <= 227 * 1024);
-    const Matrix x = aligned(job.x, 0), dy = aligned(job.dy, 1), dx = aligned(job.dx, 2);
-    const auto map = [](const Matrix& matrix) {
-      return map_of<RowBox>({matrix.data, matrix.type}, matrix.rows, matrix.cols);
-    };
-    copy_if_other(x, job.x);
-    copy_if_other(dy, job.dy);
-    launch(hopper_block_backward<W(), gated()>, dim3(job.parts.rows), Block(block_threads, bytes).overlapping(), job,
-           Maps{map(x), map(dy), map(dx)});
-    copy_if_other(job.dx, dx);
+    const int slice = hopper_slice(job.x.cols, job.layer.units, gated), slices = divide_up(job.layer.units, slice);
+    const StandIns given(job, slices);
+    const int crews = *job.part_count = std::clamp(job.parts.rows / slices, 1, given.share_rows / (teams * team_rows));
+    launch_add_up(given.x, job.x);
+    launch_add_up(given.dy, job.dy);
+    launch(hopper_block_backward<W(), gated()>, dim3(slices, crews), Block(block_threads, bytes).overlapping(), job,
+           given.maps(), slice);
+    launch_add_up(job.dx, given.shares, slices, given.share_rows);
   });
 }
 

@@ -60,23 +60,20 @@ __device__ __forceinline__ Sums<16, W> through_slice(const WholeBlockJob& job, u
 template <int W, bool gated>
 __global__ void __launch_bounds__(32 * warps<W>, 1) hopper_block(const __grid_constant__ WholeBlockJob job, int slice) {
   auto& buffers = *shared_memory<Buffers<W, gated>>();
-  const int warp = threadIdx.x / 32, own_top = warp % 4 * 16;
+  const int warp = threadIdx.x / 32, own_top = warp % 4 * 16, rows_per_turn = 16 * warps<W> * gridDim.x;
+  const int first_row = (own_warpgroup() * gridDim.x + blockIdx.x) * 64;
   const Tile<Number> tile{reinterpret_cast<Number*>(buffers.rows[warp]), 16, W, tile_stride(W)};
 
   for (int first_unit = 0; first_unit < job.layer.units; first_unit += slice) {
     const int chunks = chunks_in(job.layer, first_unit, slice);
-    const Turns turns(job.x.rows, 64, first_unit / slice % 2 == 1);
-    const auto prefetch_turn = [&](int turn) {
-      if (turn < turns.count) prefetch_rows<Number>(job.x, turns.top(turn) + own_top);
-    };
-    prefetch_turn(warp / 4);
+    prefetch_rows<Number>(job.x, first_row + own_top);
     load_chunks<warps<W>>(buffers.weights, chunks, buffers.gain, job.weights, first_unit);
     if (first_unit == 0) wait_for_previous_kernel();
     const uint64_t key = dropout_key(job.layer);
-    for (int turn = own_warpgroup(); turn < turns.count; turn += warps<W> / 4) {
-      const int top = turns.top(turn) + own_top;
+    for (int row = first_row; row < job.x.rows; row += rows_per_turn) {
+      const int top = row + own_top;
       load_rows<W>(tile, job.x, top);
-      prefetch_turn(turn + warps<W> / 4);
+      prefetch_rows<Number>(job.x, top + rows_per_turn);
       if (first_unit > 0) prefetch_rows<Number>(job.y, top);
       wait_for_rows();
       HeldRows<W> rows(tile);
@@ -100,9 +97,14 @@ bool launch_hopper_block(const WholeBlockJob& job) {
   });
 }
 
+// Loading the weights and adding up the parts of their gradients take about as long as a few dozen rows for each slice,
+// as measured on an H100. Separate kernels are twice as slow if their rows do not start on 16 bytes.
 bool accept_hopper_block(const Offer<18>& offer) {
   if (!with_hopper_block(offer.type, offer.inputs, offer.gated, [](auto, auto) {})) return false;
-  return offer.forced ? is_chosen(18, "whole") : offer.rows / card().multiprocessors >= 128;
+  if (offer.forced) return is_chosen(18, "whole");
+  const int64_t slices = divide_up(offer.hidden, hopper_slice(offer.inputs, offer.hidden, offer.gated));
+  const bool aligned = (offer.inputs | offer.hidden) % 8 == 0;
+  return offer.rows / card().multiprocessors >= 36 + (aligned ? 18 : 4) * slices;
 }
 
 #else  // Other cards, and the simulated device, leave these jobs to day 16.

@@ -13,6 +13,7 @@ namespace dl::gpu {
 bool accept_hopper_block(const Offer<18>& offer);
 bool launch_hopper_block(const WholeBlockJob& job);
 bool launch_hopper_block_backward(const WholeBlockBackwardJob& job);
+int hopper_slice(int64_t width, int64_t hidden, bool gated);  // the units of a slice, going back
 
 #ifdef WITH_SM_90A
 
@@ -78,25 +79,26 @@ struct ChunkWeights {
   Strips<W, chunk_units> down;
 };
 
-// Loads `count` chunks, by the block's first `warps` warps. Each warp takes runs of 16 rows.
+// Loads `count` chunks, by the block's first `warps` warps. A warp's piece is 16 rows of expand, or 32 of down.
 template <int warps, int W, bool gated>
 __device__ __forceinline__ void load_chunks(ChunkWeights<W, gated>* chunks, int count, Strips<1, W>& gain,
                                             const BlockWeights& weights, int first_unit) {
-  constexpr int halves = gated ? 2 : 1, z_cols = halves * chunk_units, runs = (z_cols + W) / 16, team = 15;
+  constexpr int halves = gated ? 2 : 1, z_cols = halves * chunk_units, runs = z_cols / 16, pieces = runs + W / 32;
+  constexpr int team = 15;
   sync_team(team, 32 * warps);  // nobody uses the last slice any more
   if (threadIdx.x / 32 == warps - 1) load_rows<W>(gain.tile(), weights.gain, 0);
 #pragma unroll 1
-  for (int i = threadIdx.x / 32; i < count * runs; i += warps) {
-    ChunkWeights<W, gated>& chunk = chunks[i / runs];
-    const int unit = first_unit + i / runs * chunk_units, run = i % runs, top = 16 * run - z_cols;
-    if (top < 0) {
-      load_rows<W>(chunk.expand.tile().row_range(16 * run, 16), weights.expand.half[run % halves],
-                   unit + run / halves * 16);
+  for (int i = threadIdx.x / 32; i < count * pieces; i += warps) {
+    ChunkWeights<W, gated>& chunk = chunks[i / pieces];
+    const int unit = first_unit + i / pieces * chunk_units, piece = i % pieces;
+    if (piece < runs) {
+      const auto run = chunk.expand.tile().row_range(16 * piece, 16);
+      load_rows<W>(run, weights.expand.half[piece % halves], unit + piece / halves * 16);
     } else {
-      load_tile<OneWarp, 4, true>(chunk.down.tile().row_range(top, 16), weights.down, top, unit);
+      const int top = 32 * (piece - runs);
+      load_tile<OneWarp, 4>(chunk.down.tile().row_range(top, 32), weights.down, top, unit);
     }
   }
-  wait_for_rows();
   sync_team(team, 32 * warps);
   for (int i = threadIdx.x; i < count * z_cols; i += 32 * warps) {
     const auto row = chunks[i / z_cols].expand.tile().row_range(i % z_cols, 1);
@@ -107,22 +109,12 @@ __device__ __forceinline__ void load_chunks(ChunkWeights<W, gated>* chunks, int 
   sync_team(team, 32 * warps);
 }
 
-// A block's rows, in *turns* of `height`. Every other slice takes them backwards, and so starts with those that are
-// still in the L2 cache.
-struct Turns {
-  int count, first, step;
-
-  __device__ Turns(int rows, int height, bool backwards)
-      : count(((rows + height - 1) / height - blockIdx.x + gridDim.x - 1) / gridDim.x),
-        first((blockIdx.x + (backwards ? count - 1 : 0) * gridDim.x) * height),
-        step((backwards ? -height : height) * static_cast<int>(gridDim.x)) {}
-  __device__ int top(int turn) const { return first + turn * step; }
-};
-
-// Calls body(W, gated) with constants, if these kernels are built for the layer, and returns whether they are.
+// Calls body(W, gated) with constants, if these kernels suit the layer, and returns whether they do. The narrowest rows
+// that do not start on 16 bytes are quicker on day 16, which need not copy them.
 template <typename Body>
 bool with_hopper_block(DType type, int64_t width, bool gated, Body body) {
   if (card().capability != 90 || type != DType::bf16 || width > widest_block) return false;
+  if (width < 32 && width % 8 != 0 && !is_chosen(18)) return false;
   with_width(width, [&](auto W) {
     constexpr std::integral_constant<int, std::max(W(), 64)> at_least_64;
     gated ? body(at_least_64, std::true_type{}) : body(at_least_64, std::false_type{});

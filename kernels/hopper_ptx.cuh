@@ -74,12 +74,11 @@ CUtensorMap map_of(Buffer matrix, uint64_t rows, uint64_t cols) {
   }
   const cuuint64_t sizes[] = {cols, rows}, row_bytes = 2 * cols;
   const cuuint32_t box[] = {Box::cols, Box::rows}, steps[] = {1, 1};
-  const auto type = matrix.type == DType::f16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
   const auto swizzle = Box::cols == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
   CUtensorMap map;
   const CUresult status = reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(encode)(
-      &map, type, 2, matrix.data, sizes, &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix.data, sizes, &row_bytes, box, steps,
+      CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) fail("CUDA cannot map a matrix of ", rows, " x ", cols, ": error ", int(status));
   return map;
 }
@@ -103,23 +102,17 @@ __device__ void copy_box(Box& to, const CUtensorMap& map, int row, int col, Barr
   }
 }
 
-// The way back, as far as the matrix goes. If it `adds`, the L2 cache adds the box to what is there.
+// The way back, as far as the matrix goes.
 template <typename Box>
-__device__ void send_box(const CUtensorMap& map, int row, int col, const Box& from, bool adds) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %4, 0;"
-      "  @p cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group [%0, {%1, %2}], [%3];"
-      "  @!p cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3]; }" ::"l"(&map),
-      "r"(col), "r"(row), "r"(shared_address(&from)), "r"(int{adds})
-      : "memory");
+__device__ void send_box(const CUtensorMap& map, int row, int col, const Box& from) {
+  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&map), "r"(col),
+               "r"(row), "r"(shared_address(&from))
+               : "memory");
 }
 
-// Until the boxes that this thread has sent may be written over, and until they are in memory.
-__device__ inline void wait_until_read() {
-  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
-}
+// Until the boxes that this thread has sent may be written over.
 __device__ inline void wait_until_sent() {
-  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::: "memory");
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 // Shared memory as a struct that holds boxes, whose swizzle goes by their addresses. The launch must leave room for

@@ -16,23 +16,24 @@ __device__ Tile<T> part_of(Tile<T> tile, int first, int count) {
 }
 
 // Loads the 16 x 16 squares of an operand's tile. An `a` wants their quarters in one order, and a `b` in the other.
-template <K direction, bool is_b, typename T, int pitch = 8>
+template <K direction, bool is_b, typename T>
 class Squares {
  public:
-  __device__ explicit Squares(Tile<T, pitch> tile) : own_(tile) {
+  __device__ explicit Squares(Tile<T> tile) : stride_(tile.stride) {
     const int lane = threadIdx.x % 32, low_bit = lane & 8, high_bit = lane / 16 * 8;
     const int position = is_b ? high_bit : low_bit, k = is_b ? low_bit : high_bit;
-    own_.data = direction == K::across ? tile.at(position + lane % 8, k) : tile.at(k + lane % 8, position);
+    own_ = direction == K::across ? tile.at(position + lane % 8, k) : tile.at(k + lane % 8, position);
   }
 
   // `position` is along the axis that is not k.
   __device__ __forceinline__ Fragment at(int position, int k) const {
-    if constexpr (direction == K::across) return load_fragment<false>(own_.at(position, k));
-    return load_fragment<true>(own_.at(k, position));
+    if constexpr (direction == K::across) return load_fragment<false>(own_ + position * stride_ + k);
+    return load_fragment<true>(own_ + k * stride_ + position);
   }
 
  private:
-  Tile<T, pitch> own_;  // from the row on that this lane points at in the first square
+  const T* own_;  // the row that this lane points at, in the first square
+  int stride_;
 };
 
 // 16 rows of a tile, as an `a` that stays in registers for several products.
@@ -41,9 +42,9 @@ struct HeldRows {
   Fragment squares[cols / 16][1] = {};
 
   HeldRows() = default;
-  template <typename T, int pitch>
-  __device__ explicit HeldRows(Tile<T, pitch> tile) {
-    const Squares<K::across, false, T, pitch> from(tile);
+  template <typename T>
+  __device__ explicit HeldRows(Tile<T> tile) {
+    const Squares<K::across, false, T> from(tile);
 #pragma unroll
     for (int step = 0; step < cols / 16; ++step) squares[step][0] = from.at(0, 16 * step);
   }

@@ -30,10 +30,9 @@ struct Tile {
   __device__ static Tile place(int offset, int rows, int cols) {
     return {reinterpret_cast<T*>(shared_memory<char>() + offset), rows, cols, tile_stride(cols)};
   }
-  __device__ int offset(int row, int col) const {
-    return row * stride + (pitch == 8 ? col : col / 8 * pitch + col % 8);
+  __device__ T* at(int row, int col) const {
+    return data + row * stride + (pitch == 8 ? col : col / 8 * pitch + col % 8);
   }
-  __device__ T* at(int row, int col) const { return data + offset(row, col); }
   __device__ Tile row_range(int first, int count) const { return {at(first, 0), count, cols, stride}; }
   __device__ Tile col_range(int first, int count) const { return {at(0, first), rows, count, stride}; }
 };
@@ -154,7 +153,7 @@ template <typename Team = WholeBlock, int lanes = 8, bool is_wide = false, typen
 __device__ __forceinline__ void load_tile(Tile<T, pitch> to, const Matrix& matrix, int top, int left) {
   constexpr int step = Team::size / lanes;
   const Region<T> from(matrix, top, left);
-  if (from.grain < 8) {
+  if (from.grain < 8 || pitch != 8) {  // copy_async() is slow at scattering a row, too
     const auto offset = static_cast<int>(to.data - shared_memory<T>());
     return load_shifted<Team, (step >= 8 ? lanes : Team::size / 8), is_wide, pitch>(offset, to.rows, to.cols, to.stride,
                                                                                     from);
@@ -170,7 +169,7 @@ __device__ __forceinline__ void load_tile(Tile<T, pitch> to, const Matrix& matri
     const T* next = source + c;
 #pragma unroll 4
     for (int r = 0; r < to.rows; r += step, next += source_step) {
-      copy_async(target + to.offset(r, c), next, r < rows_wanted, r < rows_there);
+      copy_async(target + r * to.stride + c, next, r < rows_wanted, r < rows_there);
     }
   }
 }

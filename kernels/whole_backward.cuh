@@ -29,16 +29,16 @@ __device__ __forceinline__ void through_norm(Sums<16, W>& g, const HeldRows<W>& 
   }
 }
 
-// Writes a warp's sums to this block's row of `parts`, which holds a matrix `width` wide (FoldedGradient, in
+// Writes a warp's sums to a part, which holds a matrix `width` wide (FoldedGradient, in
 // device/fused_jobs.hpp). They start at its element (top, left), and only the first `count` rows are wanted.
 template <int runs>
-__device__ __forceinline__ void write_part(const Matrix& parts, int width, int top, int left, int count,
+__device__ __forceinline__ void write_part(float* part, int width, int top, int left, int count,
                                            const float (&sums)[runs][4]) {
   const int stride = (width + 7) / 8 * 8;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = row_of_value(2 * half);
-    float* to = parts.row<float>(blockIdx.x) + ((top + row) * stride + left + col_of_value(0));
+    float* to = part + ((top + row) * stride + left + col_of_value(0));
 #pragma unroll
     for (int j = 0; j < runs; ++j) {
       const Pack<float, 2> pair{sums[j][2 * half], sums[j][2 * half + 1]};
@@ -51,11 +51,11 @@ __device__ __forceinline__ void write_part(const Matrix& parts, int width, int t
 enum class Weight { gate, up, down };
 
 template <int runs>
-__device__ __forceinline__ void write_units(const WholeBlockBackwardJob& job, Weight weight, int unit, int left,
-                                            const float (&sums)[runs][4]) {
+__device__ __forceinline__ void write_units(const WholeBlockBackwardJob& job, int part, Weight weight, int unit,
+                                            int left, const float (&sums)[runs][4]) {
   const int units = job.layer.units, place = job.layer.gated ? int(weight) : int(weight) / 2;
   if (weight == Weight::up && !job.layer.gated) return;
-  write_part(job.parts, job.x.cols, place * units + unit, left, units - unit, sums);
+  write_part(job.parts.row<float>(part), job.x.cols, place * units + unit, left, units - unit, sums);
 }
 
 }  // namespace dl::gpu

@@ -245,11 +245,12 @@ Pass whole_block(const BlockLayer& layer) {
   run(x.device(), WholeBlockJob{matrix(x), weights_of(layer), hidden_of(layer), matrix(y)});
 
   return {y, [=](const Tensor& dy) -> std::vector<Tensor> {
-            const int blocks = driver(x.device()).card.multiprocessors;
-            const Tensor dx = empty_like(x), parts = folded_parts(blocks, layer.expand, layer.down.size(1));
+            int count = driver(x.device()).card.multiprocessors;
+            const Tensor dx = empty_like(x), parts = folded_parts(count, layer.expand, layer.down.size(1));
             run(x.device(), WholeBlockBackwardJob{matrix(dy), matrix(x), weights_of(layer), hidden_of(layer),
-                                                  matrix(dx), matrix(parts)});
-            const std::vector<Tensor> d = put_off_folded(parts, layer.gain, layer.expand, layer.down);
+                                                  matrix(dx), matrix(parts), &count});
+            const std::vector<Tensor> d =
+                put_off_folded(parts.view({count, parts.size(1)}), layer.gain, layer.expand, layer.down);
             return {dx, d[0], d[1], d[2]};
           }};
 }

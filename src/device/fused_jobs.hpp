@@ -137,13 +137,15 @@ struct WholeBlockJob {
   Matrix y;
 };
 
-// Each multiprocessor leaves its part of the weights' gradients in a row of `parts`, laid out as FoldedGradient::sums.
+// The weights' gradients come in parts, each a row of `parts` laid out as FoldedGradient::sums. There is a row for each
+// multiprocessor. A launcher that fills fewer lowers *part_count.
 struct WholeBlockBackwardJob {
   static constexpr const char* name = "whole block backward";
   Matrix dy, x;
   BlockWeights weights;
   HiddenLayer layer;
   Matrix dx, parts;
+  int* part_count;
 };
 
 // The same for a narrow Linear, with or without a norm ahead of it. y and dy may be f32.
