@@ -1,4 +1,4 @@
-// Day 18, third part: a whole block's backward pass, on warpgroups.
+// Day 18, third part: a whole block's backward pass, on warpgroups. Read stand_ins.cuh after it.
 //
 // The formula and its two steps are those of day16_backward.cu. There all warps did step 1, met, did step 2 and met
 // again, so the tensor cores idled during the gates. Here the steps are roles, each of them a warpgroup:
@@ -12,13 +12,16 @@
 // of theirs.
 //
 // Those sums are still only a slice's. Day 16 went over the slices one after another, and at each paid for loading
-// weights and for writing 132 sets of sums. Here each block keeps to one slice. A *crew* has a block for each slice,
-// and they go through the same rows at the same time, so only one of them waits for memory. Each leaves its slice's
-// share of dx, and a last kernel adds the shares.
+// weights and for writing a set of sums from every multiprocessor. Here each block keeps to one slice. A *crew* has a
+// block for each slice, and they go through the same rows at the same time, so only one of them waits for memory. Each
+// leaves its slice's share of dx, and a last kernel adds the shares.
 #include <algorithm>
-#include <utility>
 
 #include "hopper_block.cuh"
+
+#ifdef WITH_SM_90A
+#include "stand_ins.cuh"
+#endif
 
 namespace dl::gpu {
 
@@ -27,6 +30,7 @@ namespace dl::gpu {
 namespace {
 
 constexpr int teams = 2, team_rows = RowBox::rows, team_threads = 128, block_threads = (teams + 1) * team_threads;
+static_assert(teams * team_rows == block_rows);
 
 // Each of the summer's products makes 64 x W sums. That sets the most units that a slice can have.
 template <int W, bool gated>
@@ -56,10 +60,13 @@ struct Buffers {
   Strips<1, W> gain;
 };
 
-// The slices' shares of dx lie one under the other, `share_rows` apart.
 struct Maps {
   CUtensorMap x, dy, shares;
   int share_rows;
+
+  explicit Maps(const StandIns& given)
+      : x(of(given.x)), dy(of(given.dy)), shares(of(given.shares)), share_rows(given.share_rows) {}
+  static CUtensorMap of(const Matrix& m) { return map_of<RowBox>({m.data, m.type}, m.rows, m.cols); }
 };
 
 // A block's work. The grid has a column for each slice, and a row for each crew.
@@ -71,7 +78,7 @@ struct Work {
         chunks(chunks_in(job.layer, first_unit, slice)),
         rounds((job.x.rows - top(0, 0) + top_step() - 1) / top_step()) {}
 
-  __device__ static int top_step() { return teams * team_rows * gridDim.y; }
+  __device__ static int top_step() { return block_rows * gridDim.y; }
   __device__ static int top(int round, int team) {
     return (teams * blockIdx.y + team) * team_rows + round * top_step();
   }
@@ -264,60 +271,6 @@ __global__ void __launch_bounds__(block_threads, 1)
   }
 }
 
-// ---- Before and after it. The accelerator wants every row to start on 16 bytes, so other rows are copied.
-
-// to = the sum of `count` matrices, which are `from` and those under it, `apart` rows each. Extra columns get zeros.
-__global__ void add_up_rows(const __grid_constant__ Matrix to, const __grid_constant__ Matrix from, int count,
-                            int apart) {
-  const int warp = threadIdx.x / 32, top = blockIdx.x * block_rows + 16 * warp;
-  const auto tile = Tile<Number>::place(warp * tile_bytes(16, widest_block), 16, widest_block);
-  wait_for_previous_kernel();
-  if (count == 1) {
-    load_rows<widest_block>(tile, from, top);
-  } else {
-    each_run<OneWarp, 8, 4>(tile.col_range(0, from.cols), [&](int row, int col) {
-      Pack<float, 8> sum{};
-#pragma unroll 4
-      for (int i = 0; i < count; ++i) sum += load_aligned<8>(from.row<Number>(i * apart + top + row) + col);
-      store_aligned(tile.at(row, col), sum);
-    });
-  }
-  wait_for_rows();
-  const HeldRows<widest_block> rows(tile);
-  __syncwarp();
-  store_rows(to, top, rows, tile, false);
-}
-
-void launch_add_up(const Matrix& to, const Matrix& from, int count = 1, int apart = 0) {
-  if (to.data == from.data) return;
-  launch(add_up_rows, dim3(divide_up(to.rows, block_rows)),
-         Block(block_size, tile_bytes(block_rows, widest_block)).overlapping(Overlap::start), to, from, count, apart);
-}
-
-// The matrices that the accelerator is given: the job's own where they will do, and else the workspace's.
-struct StandIns {
-  Matrix x, dy, shares;
-  int share_rows;
-
-  StandIns(const WholeBlockBackwardJob& job, int slices)
-      : x(job.x), dy(job.dy), shares(job.dx), share_rows(round_up(job.x.rows, teams * team_rows)) {
-    const bool for_x = x.grain < 8, for_dy = dy.grain < 8, for_shares = shares.grain < 8 || slices > 1;
-    const int64_t cols = round_up(x.cols, 8), count = share_rows * cols;
-    Number* next = workspace<Number>((for_x + for_dy + for_shares * slices) * count);
-    const auto take = [&](int64_t rows) {
-      return Matrix({std::exchange(next, next + rows * cols), x.type}, rows, cols, cols);
-    };
-    if (for_x) x = take(x.rows);
-    if (for_dy) dy = take(dy.rows);
-    if (for_shares) shares = take(int64_t{slices} * share_rows);
-  }
-
-  static CUtensorMap map(const Matrix& matrix) {
-    return map_of<RowBox>({matrix.data, matrix.type}, matrix.rows, matrix.cols);
-  }
-  Maps maps() const { return {map(x), map(dy), map(shares), share_rows}; }
-};
-
 }  // namespace
 
 int hopper_slice(int64_t width, int64_t hidden, bool gated) {
@@ -334,11 +287,11 @@ bool launch_hopper_block_backward(const WholeBlockBackwardJob& job) {
     static_assert(bytes <= 227 * 1024);
     const int slice = hopper_slice(job.x.cols, job.layer.units, gated), slices = divide_up(job.layer.units, slice);
     const StandIns given(job, slices);
-    const int crews = *job.part_count = std::clamp(job.parts.rows / slices, 1, given.share_rows / (teams * team_rows));
+    const int crews = *job.part_count = std::clamp(job.parts.rows / slices, 1, given.share_rows / block_rows);
     launch_add_up(given.x, job.x);
     launch_add_up(given.dy, job.dy);
     launch(hopper_block_backward<W(), gated()>, dim3(slices, crews), Block(block_threads, bytes).overlapping(), job,
-           given.maps(), slice);
+           Maps(given), slice);
     launch_add_up(job.dx, given.shares, slices, given.share_rows);
   });
 }
@@ -348,5 +301,11 @@ bool launch_hopper_block_backward(const WholeBlockBackwardJob& job) {
 bool launch_hopper_block_backward(const WholeBlockBackwardJob&) { return false; }
 
 #endif
+
+// Exercises.
+// 1. The teams keep 136 registers and the summer takes 232. Why can neither have more? The kernel starts with 168 a
+//    thread.
+// 2. At width 128, how many slices do 256 gated units make? Count the bytes that a row costs in memory, shares
+//    included, and compare with what day 16's passes cost.
 
 }  // namespace dl::gpu

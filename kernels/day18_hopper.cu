@@ -29,6 +29,8 @@
 //
 // ---- Version 3, "paired": two blocks, one tile above the other, need the same weights. As a *cluster*, each fetches
 // half of them for both, which takes 30% off the reads from the L2 cache.
+//
+// Version 4 uses the same instructions for a narrow block. It is in day18_whole_block.cu.
 #include "device/hopper_jobs.hpp"
 #include "hopper_block.cuh"
 

@@ -1,4 +1,5 @@
-// Day 18, second part: day 16's whole block, on warpgroups. Read hopper_block.cuh beside it, then day18_backward.cu.
+// Day 18, second part: day 16's whole block, on warpgroups. Read warpgroup_products.cuh and hopper_block.cuh beside it,
+// then day18_backward.cu.
 //
 // Formula and cost are day 16's. What held that day back was shared memory: each warp loaded every weight into its
 // registers, to use it on just 16 rows. wgmma reads a weight once for 64 rows, and no thread spends an instruction on
@@ -19,14 +20,14 @@ namespace {
 template <int W>
 constexpr int warps = W <= 64 ? 16 : 12;
 
-// All that is in shared memory. The weights go on past its end, for as many chunks as fit.
+// All that is in shared memory. The weights follow it, as many chunks as fit.
 template <int W, bool gated>
 struct Buffers {
   uint16_t rows[warps<W>][16 * tile_stride(W)];
   Strips<1, W> gain;
-  ChunkWeights<W, gated> weights[1];
 
-  static int bytes(int slice) { return sizeof(Buffers) + (slice / chunk_units - 1) * sizeof weights; }
+  __device__ ChunkWeights<W, gated>* weights() { return reinterpret_cast<ChunkWeights<W, gated>*>(this + 1); }
+  static int bytes(int slice) { return sizeof(Buffers) + slice / chunk_units * sizeof(ChunkWeights<W, gated>); }
 };
 
 template <int W, bool gated>
@@ -67,7 +68,7 @@ __global__ void __launch_bounds__(32 * warps<W>, 1) hopper_block(const __grid_co
   for (int first_unit = 0; first_unit < job.layer.units; first_unit += slice) {
     const int chunks = chunks_in(job.layer, first_unit, slice);
     prefetch_rows<Number>(job.x, first_row + own_top);
-    load_chunks<warps<W>>(buffers.weights, chunks, buffers.gain, job.weights, first_unit);
+    load_chunks<warps<W>>(buffers.weights(), chunks, buffers.gain, job.weights, first_unit);
     if (first_unit == 0) wait_for_previous_kernel();
     const uint64_t key = dropout_key(job.layer);
     for (int row = first_row; row < job.x.rows; row += rows_per_turn) {
@@ -77,7 +78,7 @@ __global__ void __launch_bounds__(32 * warps<W>, 1) hopper_block(const __grid_co
       if (first_unit > 0) prefetch_rows<Number>(job.y, top);
       wait_for_rows();
       HeldRows<W> rows(tile);
-      const Sums<16, W> y = through_slice(job, key, rows, buffers.weights, top, first_unit, chunks);
+      const Sums<16, W> y = through_slice(job, key, rows, buffers.weights(), top, first_unit, chunks);
       if (first_unit > 0) rows = {};
       add_sums<Number>(rows, y);
       __syncwarp();
@@ -97,8 +98,8 @@ bool launch_hopper_block(const WholeBlockJob& job) {
   });
 }
 
-// Loading the weights and adding up the parts of their gradients take about as long as a few dozen rows for each slice,
-// as measured on an H100. Separate kernels are twice as slow if their rows do not start on 16 bytes.
+// Each slice has a fixed cost, which a multiprocessor's rows must make up for. The numbers are where other kernels were
+// overtaken on an H100; that comes sooner if rows do not start on 16 bytes, which slows those down.
 bool accept_hopper_block(const Offer<18>& offer) {
   if (!with_hopper_block(offer.type, offer.inputs, offer.gated, [](auto, auto) {})) return false;
   if (offer.forced) return is_chosen(18, "whole");

@@ -192,7 +192,8 @@ __device__ inline void end_products() { asm volatile("wgmma.commit_group.sync.al
 // Until all that this warpgroup has started are done.
 __device__ inline void wait_for_products() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
 
-// The compiler does not know that sums change until that wait. This stops it from reading them any earlier.
+// The compiler does not know that sums go on changing until that wait. This, after it, stops the compiler from reading
+// them any earlier. Before the products, it stops the compiler from setting them to zero any later.
 template <int cols>
 __device__ __forceinline__ void collect(Sums<16, cols>& sums) {
 #pragma unroll

@@ -49,8 +49,10 @@ Plan plan_for(int day, Device device) {
                      {{"gated block gelu_tanh", {262'144, 64, 128}, 3, 6}, {"gated block gelu_tanh", {131'072, 128, 256}, 3, 6}}};
     case 17: return {{fp8}, blocks, bf16, compute, {{"gated block silu in fp8", {4096, 1024, 2816}, 3, 6, true}}};
     // Forward has the products for the gate and for up, and backward the one for dh.
-    case 18: return {{block}, sizes({{7, 13, 5}, {150, 264, 264}}), bf16, compute,
-                     {{"gated block silu", {4096, 1024, 2816}, 2, 1}, {"gated block silu", {8192, 4096, 14336}, 2, 1}}};
+    case 18: return {{block}, sizes({{7, 13, 5}, {150, 72, 136}, {150, 264, 264}}), bf16, compute,
+                     {{"gated block silu", {4096, 1024, 2816}, 2, 1}, {"gated block silu", {8192, 4096, 14336}, 2, 1},
+                      {"gated block gelu_tanh", {262'144, 64, 128}, 3, 6, false, "whole"},
+                      {"gated block gelu_tanh", {131'072, 128, 256}, 3, 6, false, "whole"}}};
     case 19: return {{ranks}, rows, f32, memory, {{"pack", large, 2, 0}}};
     default: fail("src/lesson/plan.cpp does not say how to check day ", day);
   }

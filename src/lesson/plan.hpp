@@ -16,8 +16,9 @@ enum class Bound { memory, compute };
 struct Benchmark {
   const char* op;
   check::Size size;
-  double forward, backward;  // units of work; 0 leaves that direction out
-  bool together = false;     // one figure for both directions, replayed as a graph
+  double forward, backward;       // units of work; 0 leaves that direction out
+  bool together = false;          // one figure for both directions, replayed as a graph
+  const char* version = nullptr;  // if set, the only one that it is for
 };
 
 struct Plan {

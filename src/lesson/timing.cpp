@@ -154,6 +154,7 @@ std::vector<Timing> time_version(const Subject& subject) {
   const Plan plan = plan_for(subject.day, subject.device);
   std::vector<Timing> timings;
   for (const Benchmark& benchmark : plan.benchmarks) {
+    if (benchmark.version != nullptr && subject.version != benchmark.version) continue;
     for (const DType type : plan.timed_types) {
       const bool lacks_bf16 = type == DType::bf16 && !driver(subject.device).card.native_bf16;
       time_benchmark(timings, subject, plan.bound, benchmark, lacks_bf16 ? DType::f16 : type);
