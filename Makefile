@@ -59,10 +59,18 @@ ifeq ($(CUDA),1)
     -gencode arch=compute_$(lastword $(CUDA_ARCH)),code=compute_$(lastword $(CUDA_ARCH)) \
     $(if $(filter 1,$(WERROR)),--Werror=all-warnings -Xcompiler=-Werror) $(NVCCFLAGS)
   CUDA_LIBS := $(CUDA_LIB:%=-L%) $(foreach dir,$(CUDA_LIB),-Xlinker -rpath=$(dir)) -lcublasLt -lcudart_static -ldl -lrt
-  CUDA_NAME := $(shell $(NVCC) --version | sed -n 's/.*release \([0-9.]*\).*/\1/p'), for $(CUDA_ARCH:%=sm_%)
+  CUDA_RELEASE := $(shell $(NVCC) --version | sed -n 's/.*release \([0-9.]*\).*/\1/p')
+  CUDA_NAME := $(CUDA_RELEASE), for $(CUDA_ARCH:%=sm_%)
+
   # Day 18's instructions exist on sm_90 and on no later card, so its files have a target of their own.
+  FOR_SM_90A := day18_%
+  # Early releases crash on day 18's whole block, so day 16 keeps that job. They also call used variables unused.
+  ifneq ($(filter 12.0 12.1 12.2 12.3 12.4 12.5,$(CUDA_RELEASE)),)
+    FOR_SM_90A := day18_hopper
+    NVCC_FLAGS += -diag-suppress=550 -Xcompiler=-Wno-psabi
+  endif
   ifneq ($(filter 90,$(CUDA_ARCH)),)
-    $(BUILD)/kernels/day18_%.cuda.o: private NVCC_FLAGS := \
+    $(BUILD)/kernels/$(FOR_SM_90A).cuda.o: private NVCC_FLAGS := \
       $(filter-out -gencode arch=%,$(NVCC_FLAGS)) -gencode arch=compute_90a,code=sm_90a -DWITH_SM_90A
   endif
 endif
