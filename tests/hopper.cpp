@@ -1,4 +1,5 @@
 // What large blocks run on: day 18, the padding that prepares a block for it, and the norms beside it.
+#include "app/version.hpp"
 #include "check/trial.hpp"
 #include "support.hpp"
 
@@ -16,6 +17,12 @@ int jobs_of_day_18(Device device, Size size) {
   const Profile profile;
   run(find_op("gated block silu"), {size, DType::bf16, device});
   return jobs_of_day_18(profile);
+}
+
+// The Makefile leaves it out before CUDA 12.6.
+bool has_whole_block() {
+  const std::string version = app::version_text();
+  return std::stod(version.substr(version.find("CUDA: ") + 6)) >= 12.6;
 }
 
 }  // namespace
@@ -47,7 +54,7 @@ TEST_ON(cuda, "Hopper's blocks are right over many ragged tiles") {
 }
 
 TEST_ON(cuda, "Hopper's whole block is right on ragged shapes, over several turns and slices") {
-  if (driver(device).card.capability != 90) return test::skip();
+  if (driver(device).card.capability != 90 || !has_whole_block()) return test::skip();
   driver(device).card.multiprocessors = 2;
   choose_kernels("18=whole");
   for (const Size size : {Size{1, 24, 16}, Size{64, 64, 64}, Size{700, 64, 200}, Size{333, 41, 77}, Size{530, 96, 136},
