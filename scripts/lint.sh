@@ -1,7 +1,10 @@
 #!/bin/sh
-# For `make lint`: the layout of all C++ and CUDA, then the Python in bench/, with tools that it fetches into .deps/.
+# For `make lint`: the layout of all C++ and CUDA, the includes, and bench/, with tools that it fetches into .deps/.
 set -e
 find src kernels examples tests -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh' | xargs clang-format --dry-run --Werror
+
+# Includes point one way: tsort fails if the folders that include each other form a loop.
+grep -rEo '^#include "\w+/' src | sed -E 's,src/(\w+)[^"]*"(\w+)/,\1 \2,' | tsort >/dev/null
 
 tools=.deps/python/bin
 if [ ! -x $tools/mypy ] || [ ! -x $tools/ruff ]; then
