@@ -157,12 +157,12 @@ __device__ __forceinline__ void take_round(const WholeBlockBackwardJob& job, uin
 #pragma unroll
   for (int step = 0; step < W / 16; ++step) x.squares[step][0] = Square{stage.x, 16 * step}.load();
   const RowFactors inverse_rms = measure_rows<Number>(x, job.x.cols, job.weights.eps);
-  meanwhile();
 #pragma unroll 1
   for (int chunk = 0; chunk < work.chunks; ++chunk) {
     const UnitIndex index{work.top(round, team) + own_top(), work.first_unit + chunk * chunk_units, job.layer.units};
     through_gate(job.layer, key, index, buffers.weights[chunk], x, stage.dy, inverse_rms,
                  own.hidden.tile().row_range(own_top(), 16), chunk);
+    if (chunk == 0) meanwhile();
   }
   publish_writes();
   own.full.arrive();
@@ -170,30 +170,33 @@ __device__ __forceinline__ void take_round(const WholeBlockBackwardJob& job, uin
   Sums<16, W> g = through_expand(own.hidden.tile(), buffers.weights, work.chunks);
   own.empty.arrive();
   through_norm<Number>(g, x, inverse_rms, job.x.cols);
-  own.empty.wait_for_round(round);
+  HeldRows<W> dx;
 #pragma unroll
   for (int step = 0; step < W / 16; ++step) {
-    const Fragment dy = work.first_unit == 0 ? Square{stage.dy, 16 * step}.load() : Fragment{};
-    store_fragment(Square{stage.x, 16 * step}, plus_sums<Number>(dy, g, step));
+    const bool adds_dy = blockIdx.x + 1 == gridDim.x;  // the last slice, which may have less to do
+    dx.squares[step][0] = plus_sums<Number>(adds_dy ? Square{stage.dy, 16 * step}.load() : Fragment{}, g, step);
   }
+  own.empty.wait_for_round(round);
+#pragma unroll
+  for (int step = 0; step < W / 16; ++step) store_fragment(Square{stage.x, 16 * step}, dx.squares[step][0]);
   publish_writes();
 }
 
-// A team's first thread has the accelerator fetch its next rows and send its last ones.
+// Each of a team's warps looks after one box: its first lane has the accelerator fetch the next and send the last.
 template <int W, bool gated>
 __device__ __forceinline__ void take_rows(const WholeBlockBackwardJob& job, const Maps& maps, const Work& work,
                                           Buffers<W, gated>& buffers, int team) {
-  const bool leads = threadIdx.x % team_threads == 0;
+  TeamBuffers<W, gated>& own = buffers.of_team[team];
+  const int box = __shfl_sync(0xffffffff, threadIdx.x / 32 % 4, 0), left = box * RowBox::cols;
+  const bool leads = threadIdx.x % 32 == 0 && box < Stage<W>::boxes;
   const auto fetch = [&](int round) {
     if (!leads || round >= work.rounds) return;
-    auto& [x, dy] = buffers.of_team[team].stages[round % 2];
-    Barrier& landed = buffers.of_team[team].landed[round % 2];
-    landed.arrive_and_announce(sizeof x + sizeof dy);
-    for (int i = 0; i < Stage<W>::boxes; ++i)
-      copy_box<1>(dy[i], maps.dy, work.top(round, team), i * RowBox::cols, landed);
+    Stage<W>& stage = own.stages[round % 2];
+    Barrier& landed = own.landed[round % 2];
     wait_until_sent();
-    for (int i = 0; i < Stage<W>::boxes; ++i)
-      copy_box<1>(x[i], maps.x, work.top(round, team), i * RowBox::cols, landed);
+    landed.arrive_and_announce(2 * sizeof(RowBox));
+    copy_box<1>(stage.x[box], maps.x, work.top(round, team), left, landed);
+    copy_box<1>(stage.dy[box], maps.dy, work.top(round, team), left, landed);
   };
   fetch(0);
   load_chunks<4 * teams>(buffers.weights, work.chunks, buffers.gain, job.weights, work.first_unit);
@@ -201,10 +204,8 @@ __device__ __forceinline__ void take_rows(const WholeBlockBackwardJob& job, cons
   for (int round = 0; round < work.rounds; ++round) {
     take_round(job, key, work, buffers, team, round, [&] { fetch(round + 1); });
     sync_team(1 + team, team_threads);
-    if (!leads) continue;
-    const RowBox* dx = buffers.of_team[team].stages[round % 2].x;
     const int top = blockIdx.x * maps.share_rows + work.top(round, team);
-    for (int i = 0; i < Stage<W>::boxes; ++i) send_box(maps.shares, top, i * RowBox::cols, dx[i]);
+    if (leads) send_box(maps.shares, top, left, own.stages[round % 2].x[box]);
   }
   wait_until_sent();
 }
@@ -256,7 +257,7 @@ __global__ void __launch_bounds__(block_threads, 1)
   auto& buffers = aligned_shared_memory<Buffers<W, gated>>();
   if (threadIdx.x < teams) {
     TeamBuffers<W, gated>& team = buffers.of_team[threadIdx.x];
-    for (Barrier& landed : team.landed) landed.set_up(1);
+    for (Barrier& landed : team.landed) landed.set_up(Stage<W>::boxes);
     team.full.set_up(team_threads);
     team.empty.set_up(2 * team_threads);  // the team itself, and the summer
   }

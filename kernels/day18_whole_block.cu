@@ -105,7 +105,7 @@ bool accept_hopper_block(const Offer<18>& offer) {
   if (offer.forced) return is_chosen(18, "whole");
   const int64_t slices = divide_up(offer.hidden, hopper_slice(offer.inputs, offer.hidden, offer.gated));
   const bool aligned = (offer.inputs | offer.hidden) % 8 == 0;
-  return offer.rows / card().multiprocessors >= 36 + (aligned ? 18 : 4) * slices;
+  return offer.rows / card().multiprocessors >= 26 + (aligned ? 15 : 4) * slices;
 }
 
 #else  // Other cards, and the simulated device, leave these jobs to day 16.
