@@ -1,4 +1,4 @@
-// Part of days 15 and 16: the hidden layer of a residual block, on values that a kernel already has.
+// Part of day 15, for days 15 to 18: the hidden layer of a residual block, on values that a kernel already has.
 #pragma once
 
 #include "quick_activations.cuh"
@@ -8,7 +8,8 @@
 namespace dl::gpu {
 
 // N units of a hidden layer. A plain layer is a gated one whose `up` is 1. index(i) gives unit i's place in the whole
-// [rows, units] matrix, which decides whether it is dropped.
+// [rows, units] matrix, which decides whether it is dropped (day 12). To with_activation(), Half stands for either
+// 16-bit type.
 template <int N>
 struct HiddenUnits {
   using Values = Pack<float, N>;

@@ -3,6 +3,8 @@
 //   dh = dy down        then dz by day 3, and each row's sum of dz * z
 //   dn = dz expand      then dx by day 8, + dy; and for the weights' gradients, n again and sums of dn * u
 //
+// As on day 8, u is x / rms, so that n = u * gain, and g is dn * gain.
+//
 // The second line has a catch. Day 8's dx needs the mean of g * u over a whole row, which is the mean of dn * n, and a
 // tile has only a few columns of dn. But dn = dz expand and z = n expand^T, so
 //

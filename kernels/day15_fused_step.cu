@@ -1,5 +1,5 @@
 // Day 15: fusing a small step. After this introduction read tiling.cuh, tiled_product.cuh and block_parts.cuh, then
-// the kernels here, and last day15_backward.cu and day15_weight_gradients.cu.
+// the kernels here, and last day15_backward.cu and day15_weight_gradients.cu. The jobs are in device/fused_jobs.hpp.
 //
 // The model is a Linear, some *residual blocks* (no kin of a block of threads), a norm and a last Linear. A residual
 // block takes rows x of `width` numbers. Its weight `expand` widens them to the *hidden layer* h, whose columns are
@@ -145,6 +145,8 @@ bool pays(const Offer<15>& offer) {
   return rows * per_weight * (offer.gated ? 3 : 2) * inputs * hidden < 24e6;
 }
 
+// Fused kernels keep other things for backward than separate ones do, so a layer must choose for both ways at once. It
+// asks with an Offer, a job that starts nothing. Under --kernels 15=NAME the offer is `forced`: only fitting counts.
 bool accept(const Offer<15>& offer) {
   const bool fits =
       choose_tiling({1, 1, static_cast<int>(offer.inputs), K::across, false, offer.normed, 0}).has_value();
@@ -168,7 +170,7 @@ const Day day(15, "fusing a small step",
 
 // Exercises.
 // 1. Run ./train_mlp bench small --profile, and again with --kernels unfused. Where did each kernel go?
-// 2. In Tiling::clock_ticks(), favour 64 x 64 tiles. They load less in all; why is the step slower?
+// 2. In tiling.cuh itself, let clock_ticks() favour 64 x 64 tiles. They load less in all; why is that step slower?
 
 }  // namespace
 }  // namespace dl::gpu

@@ -131,7 +131,7 @@ void launch_entries(const std::vector<Entry>& entries, int chunk, Overlap overla
   }
 }
 
-// The products share two blocks a multiprocessor, unless they fill the card as they are.
+// Splits the products until there are about two blocks a multiprocessor, but into no fewer than 768 rows a split.
 std::vector<Entry> plan_entries(const WeightGradientsJob& job, int chunk) {
   std::vector<Entry> entries;
   int tiles = 0;

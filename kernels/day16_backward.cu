@@ -4,15 +4,16 @@
 // layer never goes to memory.
 //
 // Formula. With r a row's 1 / rms, and E = expand * gain as it is in shared memory, z = r x E^T. The kernel keeps r dz
-// rather than dz, since that is what both of its uses want:
+// rather than dz, since that is what both of its uses want. So its g is r times day 8's:
 //
 //   1. each warp, its 16 rows     z again,  dh = dy down,  then h and r dz by day 3,  and g = (r dz) E
 //                                 day 8's formula becomes dx = g - r^2 x mean(g x), + dy
 //   2. each warp, some units      dE += (r dz)^T x,  ddown^T += h^T dy,  over all the block's 128 rows
 //
 // Step 2 reads every warp's rows, so there is a barrier on each side of it. Its sums stay in registers for as long as
-// the block lives; they are what limits a slice. Each block writes its own set, and day 15's last kernel adds the sets
-// in a fixed order. Then unfold() finishes: dexpand = dE * gain, and dgain is the column sums of dE * expand.
+// a slice lasts, and so limit its size. Each block writes them as its own part, and day15_weight_gradients.cu adds the
+// parts in a fixed order. Then unfold() finishes, by the product rule on E: dexpand = dE * gain, and dgain is the
+// column sums of dE * expand.
 #include <algorithm>
 
 #include "whole_backward.cuh"
@@ -24,6 +25,7 @@ namespace {
 template <int W>
 constexpr int warps_across = W > 64 ? 2 : 1;
 
+// The block's 128 rows in shared memory, or one warp's 16 of them. dz's columns alternate as expand's rows do.
 template <typename T, int W>
 struct RowTiles {
   Tile<T> x, dy, dz, h;
@@ -58,7 +60,7 @@ __device__ __forceinline__ Sums<16, W> through_slice(const WholeBlockBackwardJob
     Sums<16, chunk_units> dh_sums;
     dh_sums.add_product<K::across, K::down>(own.dy, weights.down.col_range(unit, chunk_units), W / 16);
     HiddenUnits<16> z = weights.units(x.get(), inverse_rms, unit, job.layer.gated);
-    const Pack<float, 16> dh = values_of(dh_sums, inverse_rms);
+    const Pack<float, 16> dh = values_of(dh_sums, inverse_rms);  // times r, which carries over to dz
     const Pack<float, 16> h = z.backward(job.layer, key, UnitIndex{top, first_unit + unit, job.layer.units}, dh);
 #pragma unroll
     for (int run = 0; run < 4; ++run) {  // gate, up, gate, up
@@ -126,7 +128,7 @@ __global__ void __launch_bounds__(block_size, 1)
       if (sums.unit < units) sums.add(all);
       __syncthreads();
       HeldRows<W> dx;
-      if (first_unit == 0) dx = HeldRows<W>(own.dy);
+      if (first_unit == 0) dx = HeldRows<W>(own.dy);  // the "+ dy"
       __syncwarp();
       load_block_rows(top + rows_per_turn);
       add_sums<T>(dx, g);
@@ -136,7 +138,8 @@ __global__ void __launch_bounds__(block_size, 1)
   }
 }
 
-// A few layers' gradients. Each layer has a row of the grid, and each block 8 of its columns.
+// A few layers' summed parts. Each layer has a row of the grid, and each block 8 of the layer's columns. 8 threads take
+// a row. The rows past the weight's are ddown^T, which is only turned round.
 struct FoldedList {
   static constexpr int capacity = 16;
   FoldedGradient of_layer[capacity];

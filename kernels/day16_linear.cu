@@ -1,8 +1,8 @@
 // Day 16, third part: the first and last layers of a narrow model.
 //
-// Once the blocks are quick, these take a quarter of the step: on day 15's kernels every block of threads loads the
-// weight afresh for 128 rows. So they get the same treatment, which is simpler with no hidden layer. The
-// names call such a layer *tall*: many rows, and few columns.
+// Once the residual blocks are quick, these take a quarter of the step: on day 15's kernels every block of threads
+// loads the weight afresh for 128 rows. So they too get persistent kernels, with 16 rows to a warp, which is simpler
+// with no hidden layer. Such a layer is *tall*: many rows, and few columns.
 //
 // Formula. y = r x E^T + bias, where r is a row's 1 / rms and E = weight * gain; without a norm, both r and the gain
 // are 1. Going back, dE += dy^T (r x), dbias sums dy's rows, g = r dy E, and dx = g - r^2 x mean(g x).
@@ -15,8 +15,8 @@ namespace {
 
 HOST_DEVICE int padded(int outputs) { return (outputs + 31) / 32 * 32; }
 
-// The columns that y's tile has room for. Going forward, an f32 takes two. Going back, the tile holds dy, and then dx
-// passes through it.
+// The columns that y's tile has room for. Going forward, y may be logits in f32, which take two each. Going back, the
+// tile holds dy, and then dx passes through it.
 HOST_DEVICE int forward_room(int outputs, bool is_f32) { return padded(outputs) * (is_f32 ? 2 : 1); }
 HOST_DEVICE int backward_room(int outputs, int W) { return padded(outputs) > W ? padded(outputs) : W; }
 
@@ -107,11 +107,11 @@ __global__ void __launch_bounds__(block_size, W <= 64 ? 3 : 2) tall_linear(const
     const HeldRows<W> x(own_x);
     __syncwarp();
     prefetch_rows<T>(job.x, top + 2 * rows_per_turn);
-    load_rows<W>(own_x, job.x, top + rows_per_turn);
+    load_rows<W>(own_x, job.x, top + rows_per_turn);  // x is in registers now, so its tile is free
     through_weight(job, tiles, x, out);
     is_f32 ? send_floats(job.y, top, reinterpret_cast<float*>(out.tile.data)) : out.send(job.y, top, false);
   }
-  wait_for_rows();
+  wait_for_rows();  // the last load, of zeros, must land before the block ends
 }
 
 // One warp's rows: returns dx, and leaves r x in the place of x.
@@ -139,7 +139,7 @@ __device__ __forceinline__ HeldRows<W> input_gradient(const TallLinearBackwardJo
   return dx;
 }
 
-// Warp w sums the gradients of outputs 16 w and on.
+// The two steps of day16_backward.cu. In the second, warp w sums the gradients of outputs 16 w to 16 w + 15.
 template <typename T, int W>
 __global__ void __launch_bounds__(block_size, tall_backward_blocks(W))
     tall_linear_backward(const __grid_constant__ TallLinearBackwardJob job) {

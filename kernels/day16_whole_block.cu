@@ -1,5 +1,5 @@
-// Day 16: a whole block in one kernel. Read warp_rows.cuh and whole_block.cuh beside it, then day16_backward.cu and
-// day16_linear.cu.
+// Day 16: a whole block in one kernel. After this introduction read warp_rows.cuh and whole_block.cuh, then the kernel
+// here, and last day16_backward.cu and day16_linear.cu.
 //
 // With a narrow model and a huge batch, the trouble is the opposite of day 15's. The weights are tiny and the
 // activations vast: at width 64 and 128 hidden units, a row of x is 128 bytes, and its n, z and h are 896 more, written
@@ -18,7 +18,7 @@
 //
 // Loading the weights once is worth something only if a block of threads lives long. So there is one to a
 // multiprocessor, and it loops over the rows: a *persistent* kernel. If the weights do not all fit, it goes over its
-// rows once for each slice of the hidden layer, adding to y each time.
+// rows once for each *slice* of the hidden layer's units, adding to y each time.
 //
 // In version 1 a warp asks for its rows when it needs them. In version 2 it has had them brought to the L2 cache.
 #include "whole_block.cuh"
@@ -28,6 +28,7 @@ namespace {
 
 constexpr int warps = 16;
 
+// What one slice adds to y, for the 16 rows of x in `tile`.
 template <typename T, int W>
 __device__ __forceinline__ Sums<16, W> through_slice(const WholeBlockJob& job, uint64_t key,
                                                      const SliceWeights<T, W>& weights, Tile<T> tile, int top,
@@ -58,6 +59,7 @@ __global__ void __launch_bounds__(32 * warps, 1)
     weights.template load<32 * warps>(job.weights, first_unit);
     if (first_unit == 0) wait_for_previous_kernel();
     const uint64_t key = dropout_key(job.layer);
+    // Rows are dealt to the blocks in turn, so that a short last turn still spreads over the whole card.
     for (int top = (warp * gridDim.x + blockIdx.x) * 16; top < job.x.rows; top += rows_per_turn) {
       load_rows<W>(tile, job.x, top);
       if (prefetching) prefetch_rows<T>(job.x, top + rows_per_turn);
@@ -65,7 +67,7 @@ __global__ void __launch_bounds__(32 * warps, 1)
       wait_for_rows();
       const Sums<16, W> y = through_slice(job, key, weights, tile, top, first_unit);
       HeldRows<W> out;
-      if (first_unit == 0) out = HeldRows<W>(tile);
+      if (first_unit == 0) out = HeldRows<W>(tile);  // the "x +" of the formula
       add_sums<T>(out, y);
       __syncwarp();
       store_rows(job.y, top, out, tile, first_unit > 0);
@@ -112,7 +114,7 @@ bool beats_separate_kernels(const Offer<16>& offer) {
 bool accept(const Offer<16>& offer) {
   if (offer.inputs > widest_block || !with_tensor_type(offer.type, [](auto) {})) return false;
   const int64_t rows_each = offer.rows / card().multiprocessors;
-  if (offer.hidden == 0)
+  if (offer.hidden == 0)  // a Linear, for day16_linear.cu
     return tall_linear_fits(int(offer.inputs), int(offer.outputs)) && (offer.forced || rows_each >= 160);
   const int slice = backward_slice(offer.inputs, offer.hidden);
   if (slice == 0 || forward_slice(offer.inputs, offer.hidden) == 0) return false;

@@ -8,11 +8,11 @@
 //                                             `full`  v  `empty`
 //   1 summer, for each in turn:        dE += (r dz)^T x,   ddown^T += h^T dy
 //
-// The summer does nothing but start products, and its sums take 192 registers of each thread. So the teams give it some
-// of theirs.
+// In a *round*, each team takes its next 64 rows. The *summer* does nothing but start products, and its sums take up to
+// 192 registers of each thread. So the teams give it some of theirs.
 //
 // Those sums are still only a slice's. Day 16 went over the slices one after another, and at each paid for loading
-// weights and for writing a set of sums from every multiprocessor. Here each block keeps to one slice. A *crew* has a
+// weights and for writing a part from every multiprocessor. Here each block keeps to one slice. A *crew* has a
 // block for each slice, and they go through the same rows at the same time, so only one of them waits for memory. Each
 // leaves its slice's share of dx, and a last kernel adds the shares.
 #include <algorithm>
@@ -32,7 +32,8 @@ namespace {
 constexpr int teams = 2, team_rows = RowBox::rows, team_threads = 128, block_threads = (teams + 1) * team_threads;
 static_assert(teams * team_rows == block_rows);
 
-// Each of the summer's products makes 64 x W sums. That sets the most units that a slice can have.
+// Each of the summer's products makes 64 x W sums, or W / 2 a thread, and 64 units take one such product for each half
+// of dz and one for h. That sets the most units that a slice can have.
 template <int W, bool gated>
 struct Sizes {
   static constexpr int halves = gated ? 2 : 1, units = 192 / ((halves + 1) * W / 2) * 64;
@@ -50,7 +51,7 @@ template <int W, bool gated>
 struct TeamBuffers {
   Stage<W> stages[2];                                      // for this round and the next
   Strips<team_rows, Sizes<W, gated>::hidden_cols> hidden;  // r dz, and then h
-  Barrier landed[2], full, empty;
+  Barrier landed[2], full, empty;                          // of the stages; of `hidden`
 };
 
 template <int W, bool gated>
@@ -146,7 +147,7 @@ __device__ __forceinline__ Sums<16, W> through_expand(Tile<Number, pitch> hidden
   return g;
 }
 
-// One round of a team, from x and dy in their boxes to dx in its. It calls meanwhile() once, early on.
+// One round of a team, from x and dy in their boxes to dx in x's. It calls meanwhile() once, early on.
 template <int W, bool gated, typename Meanwhile>
 __device__ __forceinline__ void take_round(const WholeBlockBackwardJob& job, uint64_t key, const Work& work,
                                            Buffers<W, gated>& buffers, int team, int round, Meanwhile meanwhile) {
@@ -166,7 +167,7 @@ __device__ __forceinline__ void take_round(const WholeBlockBackwardJob& job, uin
   }
   publish_writes();
   own.full.arrive();
-  own.full.wait_for_round(round);
+  own.full.wait_for_round(round);  // the team reads `hidden` too
   Sums<16, W> g = through_expand(own.hidden.tile(), buffers.weights, work.chunks);
   own.empty.arrive();
   through_norm<Number>(g, x, inverse_rms, job.x.cols);
@@ -176,7 +177,7 @@ __device__ __forceinline__ void take_round(const WholeBlockBackwardJob& job, uin
     const bool adds_dy = blockIdx.x + 1 == gridDim.x;  // the last slice, which may have less to do
     dx.squares[step][0] = plus_sums<Number>(adds_dy ? Square{stage.dy, 16 * step}.load() : Fragment{}, g, step);
   }
-  own.empty.wait_for_round(round);
+  own.empty.wait_for_round(round);  // the summer is done with x, which dx now replaces
 #pragma unroll
   for (int step = 0; step < W / 16; ++step) store_fragment(Square{stage.x, 16 * step}, dx.squares[step][0]);
   publish_writes();
@@ -187,13 +188,14 @@ template <int W, bool gated>
 __device__ __forceinline__ void take_rows(const WholeBlockBackwardJob& job, const Maps& maps, const Work& work,
                                           Buffers<W, gated>& buffers, int team) {
   TeamBuffers<W, gated>& own = buffers.of_team[team];
+  // The shuffle is for the compiler, as in own_warpgroup().
   const int box = __shfl_sync(0xffffffff, threadIdx.x / 32 % 4, 0), left = box * RowBox::cols;
   const bool leads = threadIdx.x % 32 == 0 && box < Stage<W>::boxes;
   const auto fetch = [&](int round) {
     if (!leads || round >= work.rounds) return;
     Stage<W>& stage = own.stages[round % 2];
     Barrier& landed = own.landed[round % 2];
-    wait_until_sent();
+    wait_until_sent();  // the dx of two rounds before is in x's box
     landed.arrive_and_announce(2 * sizeof(RowBox));
     copy_box<1>(stage.x[box], maps.x, work.top(round, team), left, landed);
     copy_box<1>(stage.dy[box], maps.dy, work.top(round, team), left, landed);
@@ -203,7 +205,7 @@ __device__ __forceinline__ void take_rows(const WholeBlockBackwardJob& job, cons
   const uint64_t key = dropout_key(job.layer);
   for (int round = 0; round < work.rounds; ++round) {
     take_round(job, key, work, buffers, team, round, [&] { fetch(round + 1); });
-    sync_team(1 + team, team_threads);
+    sync_team(1 + team, team_threads);  // all of dx is in its boxes
     const int top = blockIdx.x * maps.share_rows + work.top(round, team);
     if (leads) send_box(maps.shares, top, left, own.stages[round % 2].x[box]);
   }
@@ -216,7 +218,7 @@ template <int W, bool gated>
 __device__ __forceinline__ void sum_gradients(const WholeBlockBackwardJob& job, const Work& work,
                                               Buffers<W, gated>& buffers) {
   constexpr int halves = gated ? 2 : 1, dz_cols = Sizes<W, gated>::dz_cols, cols = Sizes<W, gated>::hidden_cols;
-  const auto is_used = [&](int col) {
+  const auto is_used = [&](int col) {  // a slice may have fewer units than `hidden` has room for
     return (col < dz_cols ? col / halves : col - dz_cols) < work.chunks * chunk_units;
   };
   Sums<16, W> sums[cols / 64];
@@ -288,6 +290,7 @@ bool launch_hopper_block_backward(const WholeBlockBackwardJob& job) {
     static_assert(bytes <= 227 * 1024);
     const int slice = hopper_slice(job.x.cols, job.layer.units, gated), slices = divide_up(job.layer.units, slice);
     const StandIns given(job, slices);
+    // `parts` has a row for each multiprocessor, and each crew fills one.
     const int crews = *job.part_count = std::clamp(job.parts.rows / slices, 1, given.share_rows / block_rows);
     launch_add_up(given.x, job.x);
     launch_add_up(given.dy, job.dy);

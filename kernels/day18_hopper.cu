@@ -1,6 +1,5 @@
-// Day 18: Hopper: wgmma, with a gate in the epilogue. It needs sm_90. Read hopper_ptx.cuh beside it.
-//
-// Hopper is the generation of the H100 and the H200.
+// Day 18: Hopper: wgmma, with a gate in the epilogue. After this introduction read hopper_ptx.cuh.
+// Hopper, or sm_90, is the generation of the H100 and the H200. Today's kernels run on nothing else.
 //
 // Formula. z = x expand^T and h = f(gate) * up. Going back, dh = dy down, dgate = dh up f'(gate) and dup = dh f(gate).
 // Today forward keeps, in place of z, the two *slopes* up f'(gate) and f(gate). Backward only multiplies them by dh.
@@ -19,8 +18,8 @@
 //   memory --> 1 producer --> 4 stages --> 8 consumers --> a tile of sums --> 7 finishers --> memory
 //              starts copies               start products                     apply the gate
 //
-// A *stage* holds one chunk of both operands. Each stage, and the tile of sums, has two barriers. Its writers wait at
-// `empty` and arrive at `full`, and its readers do the reverse.
+// A *stage* holds one chunk of both operands. Each stage, and the tile of sums, has two barriers, at which arriving
+// and waiting are separate acts. Its writers wait at `empty` and arrive at `full`, and its readers do the reverse.
 //
 // ---- Version 1, "roles": a block for each tile. Copies overlap products, but the finishers work alone at the end.
 //
@@ -60,7 +59,7 @@ struct Buffers {
   Barrier stage_full[stage_count], stage_empty[stage_count], sums_full, sums_empty;
 };
 
-// The stages are used in a ring.
+// The stages are used in a ring. Each time round it is one round of their barriers.
 struct Turn {
   int stage = 0, round = 0;
   __device__ void advance() {
@@ -81,7 +80,7 @@ struct Corner {
 };
 
 // Clusters go through a band of rows column by column. So those that run at one time cover a square of the result, and
-// find most of their operands in the L2 cache.
+// find most of their operands in the L2 cache. `cluster` counts the blocks of one, and is 1 until version 3.
 template <int cluster>
 struct Walk {
   static constexpr int band = 16 / cluster;
@@ -119,7 +118,7 @@ Maps maps_of(const Backward& job) {
   return {map_of<StageBox>(job.dy, job.rows, job.width), map_of<StageBox>(job.down, job.width, job.layer.units)};
 }
 
-// The row and column in the weight at which a stage's box b[i] starts.
+// Where in the weight a stage's box b[i] starts. The six lie in one column going forward, and 2 x 3 going back.
 __device__ int2 weight_box(const Forward& job, int unit, int k, int i) {
   constexpr int half = Stage::b_boxes / 2;
   const bool is_up = job.layer.gated && i >= half;
@@ -206,8 +205,7 @@ __device__ __forceinline__ void consume(const Walk<cluster>& walk, Buffers<T>& b
 
 // ---- The finishers: each takes 8 units, in every few rows of the tile
 
-// 8 numbers of 16 bits, as they are stored.
-using Eight = uint4;
+using Eight = uint4;  // 8 numbers of 16 bits, as they are stored
 
 // A finisher's place in a tile, and in the matrices. It starts at one row and moves down.
 struct Share {
@@ -391,10 +389,11 @@ const Day day(18, "Hopper: wgmma with a gate in the epilogue",
                 {accept_hopper_block, launch_hopper_block, launch_hopper_block_backward}}},
               90);
 
-// Exercises.
-// 1. Set stage_count to 2, and then `batch` to 1. Who waits for whom in each case? Why is there no room for 5 stages?
-// 2. 4096 rows and 2816 gated units make 960 tiles. How many of 132 multiprocessors work in the last round? Find a tile
-//    width that wastes less.
+// Exercises. Change this file itself: a copy in mine/ is not compiled for Hopper, and would decline every job.
+// 1. Time ./lesson 18 --version paired with stage_count at 2. Put it back, and set `batch` in finish() to 1. Who waits
+//    for whom in each case? A block may have 227 KB of shared memory; why is there no room for 5 stages?
+// 2. 4096 rows and 2816 gated units make 960 tiles. How many of 132 multiprocessors work in the last round? On paper,
+//    find a tile width that wastes less. wgmma takes any multiple of 8 up to 256.
 
 }  // namespace
 }  // namespace dl::gpu

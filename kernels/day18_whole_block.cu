@@ -16,7 +16,7 @@ namespace dl::gpu {
 
 namespace {
 
-// As many as have registers enough.
+// The warps of a block: as many as the registers allow.
 template <int W>
 constexpr int warps = W <= 64 ? 16 : 12;
 
@@ -43,7 +43,7 @@ __device__ __forceinline__ Sums<16, W> through_slice(const WholeBlockJob& job, u
     begin_products();
     start_product(z, x, weights[chunk].expand.tile(), false);
     end_products();
-    wait_for_products();  // and for the last chunk's share of y
+    wait_for_products();  // for z, and also for what the chunk before adds to y
     collect(z);
     const UnitIndex index{top, first_unit + chunk * chunk_units, job.layer.units};
     const Pack<float, 16> values = units_of<gated>(z, inverse_rms).forward(job.layer, key, index);
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(32 * warps<W>, 1) hopper_block(const __grid_co
       wait_for_rows();
       HeldRows<W> rows(tile);
       const Sums<16, W> y = through_slice(job, key, rows, buffers.weights(), top, first_unit, chunks);
-      if (first_unit > 0) rows = {};
+      if (first_unit > 0) rows = {};  // x is added only once
       add_sums<Number>(rows, y);
       __syncwarp();
       store_rows(job.y, top, rows, tile, first_unit > 0);

@@ -13,7 +13,8 @@ __device__ inline void sync_cluster() { asm volatile("barrier.cluster.arrive; ba
 
 // ---- A barrier in shared memory, at which arriving and waiting are separate acts.
 //
-// A round ends when the set number of threads have arrived, and all bytes that were announced have been copied.
+// It is used again and again, in *rounds* that count from 0. A round ends when the set number of threads have arrived,
+// and all bytes that were announced have been copied.
 class Barrier {
  public:
   __device__ void set_up(int arrivals) {
@@ -50,8 +51,9 @@ class Barrier {
 
 // ---- The tensor memory accelerator
 
-// Numbers of 16 bits, in rows of 128 or 64 bytes. A column would lie in one or two banks. Day 14 padded the rows; here
-// they are *swizzled*: the 16 bytes number i of a row are kept in place i ^ (which 128 bytes of the box the row is in).
+// A *box* is what one copy brings: numbers of 16 bits, in rows of 128 or 64 bytes. A column would lie in one or two
+// banks. Day 14 padded the rows; here they are swizzled, as on day 17. A row is 8 or 4 pieces of 16 bytes, and piece i
+// is kept in place i ^ (row % 8) or i ^ (row / 2 % 4).
 template <int height, int width>
 struct alignas(16 * width) Box {
   static constexpr int rows = height, cols = width;
@@ -60,7 +62,8 @@ struct alignas(16 * width) Box {
   __device__ uint16_t* at(int row, int col) { return numbers + row * cols + (col ^ row * cols / 64 * 8 % cols); }
 };
 
-// Describes a dense matrix to the accelerator. The driver's function is looked up, so the program need not link to it.
+// A *map* describes a dense matrix, and the size of its boxes, to the accelerator. The driver's function is looked up,
+// so the program need not link to it.
 template <typename Box>
 CUtensorMap map_of(Buffer matrix, uint64_t rows, uint64_t cols) {
   static void* encode = nullptr;
@@ -125,8 +128,9 @@ __device__ Buffers& aligned_shared_memory() {
 
 // ---- Warpgroups: four warps, from a multiple of four on. All their threads must make these calls together.
 
-// How wgmma is told of an operand. All is in units of 16 bytes: where it starts, and two steps between its parts.
-// `swizzle` is 1 for rows of 128 bytes, 2 for 64, and 0 for none.
+// wgmma is told of an operand in shared memory by 64 bits. They say, in units of 16 bytes, where it starts and two
+// steps from one part of it to the next. `swizzle` is 1 for rows of 128 bytes, 2 for 64, and 0 for none. moved_on()
+// gives the 64 bits, with the start moved on by so many units.
 struct Operand {
   uint32_t low, high;
 
@@ -185,7 +189,7 @@ __device__ __forceinline__ void start_step(Sums<16, cols>& sums, const Fragment&
 }
 // clang-format on
 
-// Products are started between these two, once their registers are ready.
+// Products are started between these two, once their registers are ready. The second is like end_copy_group().
 __device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ inline void end_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -204,7 +208,7 @@ __device__ __forceinline__ void collect(Sums<16, cols>& sums) {
 // calls this, ahead of a barrier.
 __device__ inline void publish_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// The same in every lane, and written so that the compiler knows it.
+// The number of this thread's warpgroup. The shuffle shows the compiler that it is the same in every lane.
 __device__ inline int own_warpgroup() { return __shfl_sync(0xffffffff, threadIdx.x / 128, 0); }
 
 // __syncthreads() for some of a block's warps. Each team that meets at one time needs a number of its own, 1 to 15.
@@ -212,7 +216,8 @@ __device__ inline void sync_team(int number, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
 
-// A block's threads start with equal shares of the registers. One warpgroup can give some up for another to take.
+// A block's threads start with equal shares of the multiprocessor's 65536 registers. One warpgroup can give some up for
+// another to take. Shares are multiples of 8.
 template <int registers>
 __device__ __forceinline__ void shrink_to() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(registers));

@@ -14,6 +14,10 @@ struct Fragment {
 
 #ifdef __CUDACC__
 
+// In asm(), the operands after the first colon are written and those after the second are read. They are %0, %1 and
+// so on: "r" is 32 bits, "l" 64, "f" a float and "n" a constant. `volatile` and "memory" stop any reordering.
+
+// Instructions take an address in shared memory as 32 bits.
 __device__ inline uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 // If `wanted`, starts copying 16 aligned bytes to shared memory, or zeros if they are not `there`. They pass through no
@@ -99,7 +103,7 @@ __device__ __forceinline__ void multiply_add(float (&sums)[4], const Fragment& a
 
 #endif
 
-// The reverse of load_fragment<false>(), into the first 16 columns of a tile (tiles.cuh).
+// For day 16: the reverse of load_fragment<false>(), into the first 16 columns of a tile (tiles.cuh).
 template <typename Tile>
 __device__ __forceinline__ void store_fragment(Tile square, const Fragment& f) {
   const int lane = threadIdx.x % 32;

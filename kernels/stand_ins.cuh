@@ -9,7 +9,8 @@
 namespace dl::gpu {
 namespace {
 
-// to = the sum of `count` matrices, which are `from` and those under it, `apart` rows each. Extra columns get zeros.
+// to = the sum of `count` matrices, which start `apart` rows from each other in `from`. With one it is a copy, between
+// rows of any two lengths: the columns that `from` lacks get zeros.
 __global__ void add_up_rows(const __grid_constant__ Matrix to, const __grid_constant__ Matrix from, int count,
                             int apart) {
   const int warp = threadIdx.x / 32, top = blockIdx.x * block_rows + 16 * warp;
@@ -31,13 +32,14 @@ __global__ void add_up_rows(const __grid_constant__ Matrix to, const __grid_cons
   store_rows(to, top, rows, tile, false);
 }
 
+// Where a matrix is its own stand-in, there is nothing to do.
 void launch_add_up(const Matrix& to, const Matrix& from, int count = 1, int apart = 0) {
   if (to.data == from.data) return;
   launch(add_up_rows, dim3(divide_up(to.rows, block_rows)),
          Block(block_size, tile_bytes(block_rows, widest_block)).overlapping(Overlap::start), to, from, count, apart);
 }
 
-// The matrices that the accelerator is given: the job's own where they will do, and else the workspace's.
+// The matrices that the accelerator is given: the job's own where they will do, and else *stand-ins* in the workspace.
 struct StandIns {
   Matrix x, dy, shares;
   int share_rows;  // the shares lie one under the other, this far apart

@@ -1,4 +1,4 @@
-// Part of day 14: products of tiles, by one warp. Days 15 and 16 are built from these.
+// Part of day 14: products of tiles, by one warp. Days 15 to 18 are built from these.
 #pragma once
 
 #include "tiles.cuh"
@@ -36,7 +36,7 @@ class Squares {
   int stride_;
 };
 
-// 16 rows of a tile, as an `a` that stays in registers for several products.
+// For day 16: 16 rows of a tile, as an `a` that stays in registers for several products.
 template <int cols>
 struct HeldRows {
   Fragment squares[cols / 16][1] = {};
@@ -91,7 +91,8 @@ struct Sums {
     for (int step = 0; step < k / 16; ++step) add_step(a.squares[step], b_squares, 16 * step);
   }
 
-  // Every column += the sums of the first 16 columns of `a`, down `steps` times 16 rows: a product with ones.
+  // For a bias's gradient. Adds up `steps` times 16 rows of `a`, as the product of a^T with ones: the total of a's
+  // column i, of its first 16, goes to every column of row i.
   template <typename T>
   __device__ __forceinline__ void add_row_sums(Tile<T> a, int steps) {
     const Squares<K::down, false, T> squares(a);
@@ -116,7 +117,8 @@ struct Sums {
 };
 
 // These two go through k in chunks, with two sets of tiles: while chunk c is used, chunk c + 1 is loading into the
-// other set. load(c) starts the copies of a chunk.
+// other set. load(c) starts the copies of a chunk. Past the last chunk the groups are empty, so that "all but the
+// newest group" always means chunk c.
 template <typename Load>
 __device__ __forceinline__ void start_chunks(int chunks, Load load) {
 #pragma unroll 1

@@ -17,8 +17,8 @@ class TiledProduct {
 
   const int top, left;  // where the tile lies in the output
 
-  // `up` is the weight's second half, if it has one. Going forward it gives the right half of the tile's columns; going
-  // back, the second half of k.
+  // `up` is the weight's second half, if it has one. Going forward (K::across) it gives the right half of the tile's
+  // columns; going back (K::down), the second half of k.
   __device__ TiledProduct(const Tiling& tiling, const Matrix& input, const Matrix& weight, const Matrix* up = nullptr)
       : top(blockIdx.x / tiling.col_tiles * rows),
         left(blockIdx.x % tiling.col_tiles * (up != nullptr && weight_direction == K::across ? cols / 2 : cols)),
@@ -64,7 +64,8 @@ class TiledProduct {
     __syncthreads();
   }
 
-  // Calls body(row, col) for each run among the tile's first `width` columns. A row's runs go to neighbouring lanes.
+  // Calls body(row, col) for each run (Size::run neighbouring results) among the tile's first `width` columns. A row's
+  // runs go to neighbouring lanes.
   template <int width = cols, typename Body>
   __device__ __forceinline__ void each_result(Body body) const {
     constexpr int lanes = width / Size::run, step = block_size / lanes;

@@ -40,7 +40,7 @@ struct Tile {
 // Eight elements, as they are stored.
 using Words = Pack<uint32_t, 4>;
 
-// The threads that share a piece of work.
+// The threads that share a piece of work: day 5's team, with its size as a constant.
 template <int threads>
 struct Team {
   static constexpr int size = threads;
@@ -92,6 +92,8 @@ __device__ __forceinline__ void each_run(Tile<T, pitch> tile, Body body) {
   }
 }
 
+// From here to load_tile() is for rows that do not start on 16 bytes. Skip it on a first reading.
+
 // Out of line, the compiler no longer knows which memory a pointer is into. This says that it is not shared memory.
 __device__ __forceinline__ Words load_words(const Words* address) {
 #ifdef __CUDA_ARCH__
@@ -116,9 +118,8 @@ __device__ __forceinline__ void cut_off(Words& words, int count) {
   for (int i = 0; i < 4; ++i) words[i] &= count > 2 * i + 1 ? 0xffffffff : count > 2 * i ? 0xffff : 0;
 }
 
-// For rows that do not start on 16 bytes. A thread loads the two aligned packs around each of its own, four at a time,
-// and shifts. Its rows are a multiple of 8 apart, so the shift is always the same. `across` says which way the four
-// lie. On a first reading, go on to load_tile().
+// A thread loads the two aligned packs around each of its own, four at a time, and shifts. Its rows are a multiple of 8
+// apart, so the shift is always the same. `across` says which way the four lie.
 template <typename Team, int lanes, bool across, int pitch, typename T>
 NOT_INLINED __device__ void load_shifted(int tile_offset, int rows, int cols, int stride, Region<T> from) {
   constexpr int batch = 4, step = Team::size / lanes, down = across ? 0 : step, along = across ? 8 * lanes : 0;
@@ -147,8 +148,8 @@ NOT_INLINED __device__ void load_shifted(int tile_offset, int rows, int cols, in
 }
 
 // Starts filling a tile from the matrix's element (top, left) on, with zeros where the matrix ends: so no product needs
-// to know about edges. The tile is there after wait_for_copies() and a barrier. `lanes` neighbouring threads share a
-// row, and `is_wide` is a hint that the tile has more columns than rows.
+// to know about edges. The tile is there after end_copy_group(), wait_for_copies() and a barrier. `lanes` neighbouring
+// threads share a row, and `is_wide` is a hint that the tile has more columns than rows.
 template <typename Team = WholeBlock, int lanes = 8, bool is_wide = false, typename T, int pitch>
 __device__ __forceinline__ void load_tile(Tile<T, pitch> to, const Matrix& matrix, int top, int left) {
   constexpr int step = Team::size / lanes;

@@ -18,7 +18,7 @@ struct TileSize {
                        splits = 8 / (warps_across * warps_down);
 };
 
-// Each is twice the one before. They are constants so that the compiler can work out most addresses.
+// From 16 x 32 on, each is twice the one before. They are constants so that the compiler can work out most addresses.
 template <typename Body>
 void for_each_tile_size(Body body) {
   body(TileSize<tile_grain_rows, tile_grain_cols>{});
@@ -33,10 +33,11 @@ struct ProductShape {
   int rows, cols, k;
   K weight_direction;
   bool paired;  // a tile has the same columns of the gate and of up, side by side; `cols` counts the gate's
-  bool normed;  // the input is, so the gain is as long as k
+  bool normed;  // the input goes through a norm, whose gain is as long as k
   int sides;    // how many more tiles of the output's shape the epilogue reads
 };
 
+// A size of tile and of chunk, and all that follows from them.
 struct Tiling {
   int rows, cols;
   int k, chunk, chunks;
@@ -66,6 +67,7 @@ struct Tiling {
     cost = clock_ticks(Size::warp_rows);
   }
 
+  // Whether two blocks fit a multiprocessor, each with the kilobyte that CUDA keeps for itself.
   bool two_fit() const { return 2 * (shared_bytes + 1024) <= card().shared_bytes; }
 
   // A rough count. Small tiles spread over more multiprocessors, large ones load less in all, and each chunk and each

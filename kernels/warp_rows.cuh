@@ -6,7 +6,12 @@
 
 namespace dl::gpu {
 
-// Where a lane's value i lies among the warp's 16 rows and their columns.
+// A lane's *values* are its share of a Sums<16, cols>, counted straight through: value i is of[0][i / 4][i % 4]. These
+// say where each lies. Lane 0 has:
+//
+//   columns   0 1   8 9   16 17
+//   row 0     0 1   4 5    8  9  ...      its upper row, half 0
+//   row 8     2 3   6 7   10 11  ...      its lower row, half 1
 __device__ inline int row_of_value(int i) { return threadIdx.x % 32 / 4 + i / 2 % 2 * 8; }
 __device__ inline int col_of_value(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
 
@@ -34,7 +39,7 @@ __device__ __forceinline__ void prefetch_rows(const Matrix& matrix, int top) {
   if (top < matrix.rows && at < min(16, matrix.rows - top) * matrix.stride) prefetch(matrix.row<T>(top) + at);
 }
 
-// Of a warp's 16 rows, the pair of columns 8 j and on that this lane's sums have: in its upper row or its lower one.
+// The two numbers of `rows` that lie where this lane's values 4 j + 2 half and the next do.
 template <typename T, int W>
 __device__ __forceinline__ Pack<float, 2> pair_of(const HeldRows<W>& rows, int j, int half) {
   return unpack_pair<T>(rows.squares[j / 2][0].words[j % 2 * 2 + half]);
@@ -50,11 +55,12 @@ __device__ __forceinline__ RowFactors measure_rows(const HeldRows<W>& x, int wid
     multiply_add<T>(products.of[0][0], square, square.words[0], square.words[2]);
     multiply_add<T>(products.of[0][1], square, square.words[1], square.words[3]);
   }
-  const int row = row_of_value(0), holder = 4 * row + row / 2;
+  const int row = row_of_value(0), holder = 4 * row + row / 2;  // the lane that has element (row, row) of a quarter
   RowFactors inverse_rms;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const float* pair = &products.of[0][half][2 * half];
+    // __shfl_sync() is day 5's shuffle, from a lane that is named outright.
     const float squares = __shfl_sync(0xffffffff, row % 2 == 0 ? pair[0] : pair[1], holder);
     inverse_rms[half] = inverse_rms_of(squares, width, eps);
   }
@@ -79,8 +85,9 @@ __device__ __forceinline__ void add_sums(HeldRows<W>& rows, const Sums<16, W>& s
   for (int step = 0; step < W / 16; ++step) rows.squares[step][0] = plus_sums<T>(rows.squares[step][0], sums, step);
 }
 
-// Whatever their width, 16 rows of a dense matrix are one run of memory that starts on 16 bytes. So they are laid out
-// in shared memory to be read in packs of that size: as a tile if each row is whole packs, and else end to end.
+// A lane has only pairs, and stores of 16 bytes are far quicker, so results leave by way of shared memory. Whatever
+// their width, 16 rows of a new, dense matrix are one run of memory that starts on 16 bytes. So they are laid out to be
+// read in packs of that size: as a tile if each row is whole packs, and else end to end.
 template <typename T>
 struct OutgoingRows {
   Tile<T> tile;
@@ -124,6 +131,7 @@ struct OutgoingRows {
   }
 };
 
+// Writes over the tile `through`, so every lane must be done with that.
 template <int W, typename T>
 __device__ __forceinline__ void store_rows(const Matrix& out, int top, const HeldRows<W>& rows, Tile<T> through,
                                            bool adds) {

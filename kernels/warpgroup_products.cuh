@@ -5,7 +5,7 @@
 
 namespace dl::gpu {
 
-// Only bf16 is built: it is what this card trains in, and every type adds to the build's time.
+// Version 4 is built only for bf16: it is what this card trains in, and every type adds to the build's time.
 using Number = BFloat16;
 
 // wgmma reads 8 x 8 squares, each of them 128 bytes in a row. So a tile is cut into *strips* of 8 columns, which lie
@@ -13,7 +13,7 @@ using Number = BFloat16;
 //
 //   strip 0: row 0, row 1, ...   (gap)   strip 1: row 0, row 1, ...   (gap)   ...
 //
-// The same tile serves with k running either way. A gap of 8 puts the strips of one row in different banks.
+// The same tile serves with k running either way. A gap of 8 numbers puts the strips of one row in different banks.
 template <int rows, int cols>
 struct Strips {
   static constexpr int pitch = 8 * rows + 8;
@@ -30,7 +30,7 @@ __device__ __forceinline__ uint64_t describe(Tile<Number, pitch> tile, int k) {
   return Operand(tile.data, along_k, across + down - along_k, 0).moved_on(k / 8 * along_k);
 }
 
-// The same for 64 rows that the accelerator has brought, as boxes side by side.
+// The same for 64 rows that the accelerator has brought, as boxes side by side. Only backward has those.
 using RowBox = Box<64, 32>;
 
 template <K direction>

@@ -1,5 +1,4 @@
-// Part of day 16: what the backward kernels share.
-// All have a norm's gain multiplied into a weight: E = weight * gain.
+// Part of day 16: what the backward kernels share. All have a norm's gain *folded* into a weight: E = weight * gain.
 #pragma once
 
 #include "whole_block.cuh"
@@ -15,7 +14,7 @@ __device__ __forceinline__ Pack<float, 16> values_of(const Sums<16, chunk_units>
   return values;
 }
 
-// g -= r^2 x mean(g x). Four neighbouring lanes share a row.
+// g -= r^2 x mean(g x), with r the row's 1 / rms. Four neighbouring lanes share a row.
 template <typename T, int W>
 __device__ __forceinline__ void through_norm(Sums<16, W>& g, const HeldRows<W>& x, RowFactors inverse_rms, int width) {
 #pragma unroll
@@ -29,8 +28,8 @@ __device__ __forceinline__ void through_norm(Sums<16, W>& g, const HeldRows<W>& 
   }
 }
 
-// Writes a warp's sums to a part, which holds a matrix `width` wide (FoldedGradient, in
-// device/fused_jobs.hpp). They start at its element (top, left), and only the first `count` rows are wanted.
+// A *part* is what one block of threads has summed of a layer's gradients: a matrix `width` wide (FoldedGradient, in
+// device/fused_jobs.hpp). A warp's sums go to its element (top, left) and on; only their first `count` rows are wanted.
 template <int runs>
 __device__ __forceinline__ void write_part(float* part, int width, int top, int left, int count,
                                            const float (&sums)[runs][4]) {
@@ -47,7 +46,7 @@ __device__ __forceinline__ void write_part(float* part, int width, int top, int 
   }
 }
 
-// The same for 16 units of one of a block's three weights.
+// The same for 16 units of a residual block. Its part has the gate's rows, then up's if it is gated, then down^T's.
 enum class Weight { gate, up, down };
 
 template <int runs>

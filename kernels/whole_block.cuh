@@ -11,7 +11,7 @@ constexpr int chunk_units = 32;
 // Wider rows would not fit a warp's registers.
 constexpr int widest_block = 128;
 
-// The first or the second 16 columns of such values, as the `a` of the next product.
+// A lane has 16 values of a chunk. This rounds those of the first or the second 16 units into the next product's `a`.
 template <typename T>
 __device__ __forceinline__ Fragment fragment_of(const Pack<float, 16>& values, int which) {
   Fragment a;
@@ -48,7 +48,7 @@ __device__ __forceinline__ HiddenUnits<16> units_of(const Sums<16, (gated ? 2 : 
   return result;
 }
 
-// A slice's weights in shared memory. The norm's gain is multiplied into `expand`.
+// A slice's weights in shared memory. The norm's gain is multiplied into `expand` once, and so into no row of x.
 template <typename T, int W>
 struct SliceWeights {
   Tile<T> gain, expand, down;
@@ -84,7 +84,7 @@ struct SliceWeights {
     Sums<16, 2 * chunk_units> z;
     z.add_product<K::across>(x, expand.row_range(2 * unit, 2 * chunk_units));
     HiddenUnits<16> result = units_of<true>(z, inverse_rms);
-    for (int i = 0; i < 16; ++i) result.up[i] += gated ? 0 : 1;
+    for (int i = 0; i < 16; ++i) result.up[i] += gated ? 0 : 1;  // a plain layer's up came out as 0
     return result;
   }
 };
@@ -98,7 +98,7 @@ struct RowsOf {
   __device__ __forceinline__ HeldRows<W> get() const { return W <= 64 ? held : HeldRows<W>(tile); }
 };
 
-// Calls `body` with a constant that holds W.
+// Calls `body` with an object W, for which W() is the rounded width as a constant.
 template <typename Body>
 void with_width(int64_t width, Body body) {
   if (width <= 32) return body(std::integral_constant<int, 32>{});
