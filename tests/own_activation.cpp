@@ -13,8 +13,7 @@ struct Softsign {
 };
 // clang-format on
 
-}  // namespace
-
+// Inside the namespace, so that it still compiles for a reader who has added dl::Softsign.
 TEST_CASE("the activation in the docs is this one, fits the list, and has the right gradients as a gate") {
   const std::string page = test::read_bytes("docs/add_an_activation.md");
   const size_t begin = page.find("struct Softsign"), end = page.find("```", begin);
@@ -30,3 +29,5 @@ TEST_CASE("the activation in the docs is this one, fits the list, and has the ri
     }
   });
 }
+
+}  // namespace
