@@ -276,28 +276,29 @@ __global__ void __launch_bounds__(block_threads, 1)
 
 }  // namespace
 
-int hopper_slice(int64_t width, int64_t hidden, bool gated) {
-  int slice = 0;
-  with_hopper_block(DType::bf16, width, gated, [&](auto W, auto is_gated) {
-    slice = choose_slice(hidden, Sizes<W(), is_gated()>::units, [](int) { return 0; });
-  });
-  return slice;
+// Past 32 slices, whole crews may leave a fifth of the card idle. And the rows of all shares are counted in an int.
+int hopper_slices(DType type, int64_t rows, int64_t width, int64_t hidden, bool gated) {
+  int64_t slices = 0;
+  with_hopper_block(type, width, gated,
+                    [&](auto W, auto is_gated) { slices = divide_up(hidden, Sizes<W(), is_gated()>::units); });
+  return slices <= 32 && slices * rows < 1 << 30 ? static_cast<int>(slices) : 0;
 }
 
 bool launch_hopper_block_backward(const WholeBlockBackwardJob& job) {
-  return with_hopper_block(job.x.type, job.x.cols, job.layer.gated, [&](auto W, auto gated) {
-    constexpr int bytes = sizeof(Buffers<W(), gated()>) + alignof(RowBox);
-    static_assert(bytes <= 227 * 1024);
-    const int slice = hopper_slice(job.x.cols, job.layer.units, gated), slices = divide_up(job.layer.units, slice);
-    const StandIns given(job, slices);
-    // `parts` has a row for each multiprocessor, and each crew fills one.
-    const int crews = *job.part_count = std::clamp(job.parts.rows / slices, 1, given.share_rows / block_rows);
-    launch_add_up(given.x, job.x);
-    launch_add_up(given.dy, job.dy);
-    launch(hopper_block_backward<W(), gated()>, dim3(slices, crews), Block(block_threads, bytes).overlapping(), job,
-           Maps(given), slice);
-    launch_add_up(job.dx, given.shares, slices, given.share_rows);
-  });
+  const int slices = hopper_slices(job.x.type, job.x.rows, job.x.cols, job.layer.units, job.layer.gated);
+  return slices > 0 && with_hopper_block(job.x.type, job.x.cols, job.layer.gated, [&](auto W, auto gated) {
+           constexpr int bytes = sizeof(Buffers<W(), gated()>) + alignof(RowBox);
+           static_assert(bytes <= 227 * 1024);
+           const int slice = round_up(divide_up(job.layer.units, slices), chunk_units);
+           const StandIns given(job, slices);
+           // `parts` has a row for each multiprocessor, and each crew fills one.
+           const int crews = *job.part_count = std::clamp(job.parts.rows / slices, 1, given.share_rows / block_rows);
+           launch_add_up(given.x, job.x);
+           launch_add_up(given.dy, job.dy);
+           launch(hopper_block_backward<W(), gated()>, dim3(slices, crews), Block(block_threads, bytes).overlapping(),
+                  job, Maps(given), slice);
+           launch_add_up(job.dx, given.shares, slices, given.share_rows);
+         });
 }
 
 #else

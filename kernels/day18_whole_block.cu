@@ -101,9 +101,9 @@ bool launch_hopper_block(const WholeBlockJob& job) {
 // Each slice has a fixed cost, which a multiprocessor's rows must make up for. The numbers are where other kernels were
 // overtaken on an H100; that comes sooner if rows do not start on 16 bytes, which slows those down.
 bool accept_hopper_block(const Offer<18>& offer) {
-  if (!with_hopper_block(offer.type, offer.inputs, offer.gated, [](auto, auto) {})) return false;
+  const int slices = hopper_slices(offer.type, offer.rows, offer.inputs, offer.hidden, offer.gated);
+  if (slices == 0) return false;
   if (offer.forced) return is_chosen(18, "whole");
-  const int64_t slices = divide_up(offer.hidden, hopper_slice(offer.inputs, offer.hidden, offer.gated));
   const bool aligned = (offer.inputs | offer.hidden) % 8 == 0;
   return offer.rows / card().multiprocessors >= 26 + (aligned ? 15 : 4) * slices;
 }

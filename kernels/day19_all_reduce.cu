@@ -94,8 +94,8 @@ const Day day(19, "all-reduce",
                {"bucket", "one launch for a bucket, and wide loads", {launch_pack_bucket}}});
 
 // Exercises.
-// 1. Use 1 / ranks as the share. Compare a few steps of three ranks with those of one process under --precision f64,
-//    first with --batch 6 and then with --batch 7.
+// 1. In src/app/trainer.cpp, use 1 / ranks as the share, and build with MPI=1. Compare a few steps of three ranks with
+//    those of one process under --precision f64, first with --batch 6 and then with --batch 7.
 // 2. Find the speed of the links between your cards, and the bytes of your model's gradients. From which batch size on
 //    can backward hide the sums? docs/several_gpus.md works an example.
 

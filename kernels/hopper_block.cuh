@@ -13,7 +13,9 @@ namespace dl::gpu {
 bool accept_hopper_block(const Offer<18>& offer);
 bool launch_hopper_block(const WholeBlockJob& job);
 bool launch_hopper_block_backward(const WholeBlockBackwardJob& job);
-int hopper_slice(int64_t width, int64_t hidden, bool gated);  // the units of a slice, going back
+
+// How many slices backward cuts the hidden layer into, or 0 if it leaves the block to day 16.
+int hopper_slices(DType type, int64_t rows, int64_t width, int64_t hidden, bool gated);
 
 #ifdef WITH_SM_90A
 

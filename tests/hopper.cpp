@@ -65,6 +65,18 @@ TEST_ON(cuda, "Hopper's whole block is right on ragged shapes, over several turn
       CHECK(jobs_of_day_18(profile) == 2);
     }
   }
+  CHECK(check::check(find_op("gated block silu"), {{70, 40, 72}, DType::bf16, device, 1}) == "");
+}
+
+TEST_ON(cuda, "many narrow rows go to Hopper's whole block, and give the same bytes each time") {
+  if (driver(device).card.capability != 90 || !has_whole_block()) return test::skip();
+  const Trial trial{{30'001, 72, 200}, DType::bf16, device};
+  const Profile profile;
+  const Op& op = find_op("gated block silu with dropout");
+  const Tensors first = run(op, trial), second = run(op, trial);
+  CHECK(std::count_if(profile.entries.begin(), profile.entries.end(),
+                      [](const auto& job) { return job.version == "whole"; }) == 4);
+  for (size_t i = 0; i < first.size(); ++i) CHECK(same_bytes(first[i], second[i]));
 }
 
 TEST_ON(cuda, "large blocks go to day 18 on Hopper alone, and give the same bytes each time") {
