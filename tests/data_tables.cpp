@@ -117,6 +117,16 @@ TEST_CASE("a table of words alone has a header only if its first row does not co
   CHECK_ERROR(whole_table("tax,aid,party\n" + votes), "--target", "'tax', 'aid', 'party'");
 }
 
+TEST_CASE("a negative amount keeps its sign when its unit is taken off") {
+  const auto read = [](const std::string& positive, const std::string& negative) {
+    return whole_table(column_of(20, [&](int i) { return i % 2 == 0 ? positive : negative; })).train.features.values();
+  };
+  const std::vector<double> plain = read("7", "-2.5");
+  for (const char* negative : {"$-2.50", "-$2.50", "\u2212$2.50", "($2.50)", "$(2.50)"})
+    CHECK((read("$7", negative) == plain));
+  for (const char* negative : {"-2.5%", "(2.5%)"}) CHECK((read("7%", negative) == plain));
+}
+
 TEST_CASE("what is wrong or ambiguous in a table is refused, with its line and column") {
   const auto with = [](const std::string& odd) { return column_of(20, [&](int i) { return i == 3 ? odd : "2.5"; }); };
   CHECK_ERROR(whole_table(with("about 3")), "table.csv, line 5, column 1", "'about 3'");

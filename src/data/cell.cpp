@@ -102,9 +102,15 @@ static bool read_common(std::string_view cell, Number& number) {
   return true;
 }
 
+// Accountants write a negative number in brackets.
+static bool take_brackets(std::string_view& cell) {
+  if (!cell.starts_with('(') || !cell.ends_with(')')) return false;
+  cell = cell.substr(1, cell.size() - 2);
+  return true;
+}
+
 static std::optional<Number> read_uncommon(std::string_view cell) {
-  const bool in_brackets = cell.starts_with('(') && cell.ends_with(')');  // as accountants write a negative number
-  if (in_brackets) cell = cell.substr(1, cell.size() - 2);
+  const bool in_brackets = take_brackets(cell);
   const bool minus_behind = !in_brackets && cell.ends_with('-');
   if (minus_behind) cell.remove_suffix(1);
   const bool negative = in_brackets || minus_behind || take(cell, "-") || take(cell, "\u2212");
@@ -121,11 +127,13 @@ std::optional<Number> read_number(std::string_view cell) {
 }
 
 Measure split_unit(std::string_view cell) {
+  const bool in_brackets = take_brackets(cell);
+  const std::string sign = in_brackets || take(cell, "-") || take(cell, "\u2212") ? "-" : "";
   for (const std::string_view currency : {"$", "€", "£", "¥", "₹"}) {
-    if (take(cell, currency)) return {trimmed(cell), currency};
+    if (take(cell, currency)) return {sign + std::string(trimmed(cell)), currency};
   }
   const size_t end = cell.find_last_of("0123456789") + 1;
-  return end == 0 ? Measure{} : Measure{cell.substr(0, end), trimmed(cell.substr(end))};
+  return end == 0 ? Measure{} : Measure{sign + std::string(cell.substr(0, end)), trimmed(cell.substr(end))};
 }
 
 }  // namespace dl

@@ -25,9 +25,10 @@ struct Number {
 };
 std::optional<Number> read_number(std::string_view cell);
 
-// $12, 12% or 12 kg, in its two parts. The unit is empty if the cell is not of that form.
+// $12, -$12, ($12), 12% or 12 kg, in two parts. The unit is empty if the cell is not of that form.
 struct Measure {
-  std::string_view number, unit;
+  std::string number;
+  std::string_view unit;
 };
 Measure split_unit(std::string_view cell);
 
