@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "device/fused_jobs.hpp"
-
 namespace dl::backend {
 namespace {
 
@@ -58,10 +56,6 @@ template <int day>
 bool block_suits(const BlockLayer& layer) {
   const int64_t width = layer.x.size(-1), hidden = layer.down.size(1);
   return hidden > 0 && suits<day>(layer.x, {rows_of(layer.x), width, hidden, width, layer.gated(), true});
-}
-
-HiddenLayer hidden_of(const BlockLayer& layer) {
-  return {static_cast<int>(layer.down.size(1)), layer.activation, layer.gated(), layer.dropout.mask()};
 }
 
 BlockWeights weights_of(const BlockLayer& layer) {
@@ -195,14 +189,14 @@ Pass tiled_block(const BlockLayer& layer) {
   const bool gated = layer.gated();
   const KeptNorm norm(x, layer.gain, layer.eps);
   const Tensor z = padded(x, hidden, gated ? 2 : 1), h = padded(x, hidden), y = empty_like(x);
-  run(x.device(), TiledHiddenJob{matrix(x), norm.job(), row_halves(layer.expand, gated), hidden_of(layer),
+  run(x.device(), TiledHiddenJob{matrix(x), norm.job(), row_halves(layer.expand, gated), layer.hidden(),
                                  col_halves(z, gated), matrix(h)});
   run(x.device(), TiledLinearJob{matrix(h), {}, matrix(layer.down), {}, matrix(x), matrix(y)});
 
   return {y, [=](const Tensor& dy) -> std::vector<Tensor> {
             const Tensor dz = empty_like(z), dots = floats({rows_of(x), divide_up(hidden, tile_grain_cols)}, x);
-            run(x.device(), TiledHiddenBackwardJob{matrix(dy), matrix(layer.down), hidden_of(layer),
-                                                   col_halves(z, gated), col_halves(dz, gated), matrix(dots)});
+            run(x.device(), TiledHiddenBackwardJob{matrix(dy), matrix(layer.down), layer.hidden(), col_halves(z, gated),
+                                                   col_halves(dz, gated), matrix(dots)});
             const Tensor dx = empty_like(x), normed = padded(x, x.size(-1)), dgain = norm.gradient_parts();
             run(x.device(), TiledLinearBackwardJob{matrix(dz),
                                                    row_halves(layer.expand, gated),
@@ -242,13 +236,13 @@ Pass tall_linear(const LinearLayer& layer) {
 Pass whole_block(const BlockLayer& layer) {
   const Tensor& x = layer.x;
   const Tensor y = empty_like(x);
-  run(x.device(), WholeBlockJob{matrix(x), weights_of(layer), hidden_of(layer), matrix(y)});
+  run(x.device(), WholeBlockJob{matrix(x), weights_of(layer), layer.hidden(), matrix(y)});
 
   return {y, [=](const Tensor& dy) -> std::vector<Tensor> {
             int count = driver(x.device()).card.multiprocessors;
             const Tensor dx = empty_like(x), parts = folded_parts(count, layer.expand, layer.down.size(1));
-            run(x.device(), WholeBlockBackwardJob{matrix(dy), matrix(x), weights_of(layer), hidden_of(layer),
-                                                  matrix(dx), matrix(parts), &count});
+            run(x.device(), WholeBlockBackwardJob{matrix(dy), matrix(x), weights_of(layer), layer.hidden(), matrix(dx),
+                                                  matrix(parts), &count});
             const std::vector<Tensor> d =
                 put_off_folded(parts.view({count, parts.size(1)}), layer.gain, layer.expand, layer.down);
             return {dx, d[0], d[1], d[2]};

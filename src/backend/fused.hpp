@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backend/backend.hpp"
+#include "device/fused_jobs.hpp"
 
 namespace dl::backend {
 
@@ -28,6 +29,7 @@ struct BlockLayer {
   bool tf32;
 
   bool gated() const { return expand.size(0) != down.size(1); }
+  HiddenLayer hidden() const { return {static_cast<int>(down.size(1)), activation, gated(), dropout.mask()}; }
 };
 
 // The hidden layer of z, and with dh the gradient by z. A gated z holds the gate and up side by side.

@@ -45,16 +45,12 @@ struct Hidden {
   bool as_one = false;
 };
 
-HiddenLayer hidden_layer_of(const BlockLayer& layer) {
-  return {int(layer.down.size(1)), layer.activation, layer.gated(), layer.dropout.mask()};
-}
-
 Hidden as_one_kernel(const BlockLayer& layer, const Tensor& x) {
   const int64_t units = layer.down.size(1);
   if (x.count() == 0 || units == 0 || std::max({rows_of(x), x.size(-1), units}) >= 1 << 29) return {};
   const auto rows_with = [&](int64_t cols) { return Tensor::empty(with_cols(x.shape(), cols), x.dtype(), x.device()); };
   const Hidden hidden{rows_with(units), rows_with(layer.expand.size(0)), true};
-  const HiddenProductJob job{int(rows_of(x)),       int(x.size(-1)),      hidden_layer_of(layer), x.buffer(),
+  const HiddenProductJob job{int(rows_of(x)),       int(x.size(-1)),      layer.hidden(),   x.buffer(),
                              layer.expand.buffer(), hidden.kept.buffer(), hidden.h.buffer()};
   return offer_job(x.device(), typeid(job), HiddenProductJob::name, &job) ? hidden : Hidden{};
 }
@@ -74,8 +70,8 @@ Tensor hidden_backward(const BlockLayer& layer, const Hidden& hidden, const Tens
     const Tensor dh = apply(layer.dropout, times(dy, layer.down, {layer.tf32}));
     return hidden_layer(layer.activation, layer.gated(), hidden.kept, dh);
   }
-  run(dy.device(), HiddenProductBackwardJob{int(rows_of(dy)), int(dy.size(-1)), hidden_layer_of(layer),
-                                            aligned(dy).buffer(), aligned(layer.down).buffer(), hidden.kept.buffer()});
+  run(dy.device(), HiddenProductBackwardJob{int(rows_of(dy)), int(dy.size(-1)), layer.hidden(), aligned(dy).buffer(),
+                                            aligned(layer.down).buffer(), hidden.kept.buffer()});
   return hidden.kept;
 }
 
