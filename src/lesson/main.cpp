@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "lesson/examine.hpp"
+#include "lesson/plan.hpp"
 
 namespace dl::lesson {
 namespace {
@@ -151,7 +152,9 @@ std::string examine_day(const Options& options, Device device, Score& total) {
   }
 
   const Card& card = driver(device).card;
-  const bool lacking = lesson.capability > (device == Device::cuda ? card.capability : 0);
+  const int capability = device == Device::cuda ? card.capability : 0;
+  const bool is_hoppers = lesson.day == hopper_day;  // later cards lack its instructions too
+  const bool lacking = is_hoppers ? capability != lesson.capability : capability < lesson.capability;
   say(options, fmt::format("Day {}: {}", lesson.day, lesson.title));
   say(options, device == Device::cuda ? "On " + card.name + "."
                                       : "The kernels run on the CPU, on a simulated card, so there are no timings.");
@@ -165,7 +168,8 @@ std::string examine_day(const Options& options, Device device, Score& total) {
   std::string results;
   for (const Version& version : versions) {
     say(options, fmt::format("\n{}: {}", version.name, version.idea));
-    append(results, examine(options, {device, lesson.day, version.name}, lacking, total));
+    const bool may_be_left_out = is_hoppers && version.name == "whole";  // of a build by CUDA before 12.6
+    append(results, examine(options, {device, lesson.day, version.name}, lacking || may_be_left_out, total));
   }
   say(options, "\n" + counts(total));
   return fmt::format(R"({{"day": {}, "device": "{}", {}, "versions": [{}]}})", lesson.day, name_of(device),
