@@ -167,6 +167,8 @@ $(BUILD)/run_tests: $(LINKED) $(CHECK) $(APP) $(TESTS)
 	$(call link,$(IN_PLACE))
 $(EXAMPLES): $(BUILD)/%: $(LINKED) $(BUILD)/%.o
 	$(call link,$(IN_PLACE))
+$(BUILD)/corners: $(LINKED) $(BUILD)/bench/corners.o
+	$(call link,$(IN_PLACE))
 
 examples: $(EXAMPLES)
 
