@@ -75,6 +75,7 @@ static std::optional<Number> read_unsigned(std::string_view text) {
 static bool read_common(std::string_view cell, Number& number) {
   const bool negative = cell[0] == '-';
   cell.remove_prefix(negative);
+  const bool is_short = cell.size() <= 15;
   size_t at = 0;
   uint64_t digits = 0;
   double scale = 1;
@@ -84,9 +85,10 @@ static bool read_common(std::string_view cell, Number& number) {
   if (at + 1 < cell.size() && (cell[at] == '.' || cell[at] == ',')) {
     number.mark = cell[at];
     number.doubtful = at + 4 == cell.size() && is_grouped(cell, number.mark);
-    for (++at; at < cell.size() && is_digit(cell[at]); ++at, scale *= 10) digits = 10 * digits + (cell[at] - '0');
+    for (++at; is_short && at < cell.size() && is_digit(cell[at]); ++at, scale *= 10)
+      digits = 10 * digits + (cell[at] - '0');
   }
-  if (at == cell.size() && at <= 15) {
+  if (is_short && at == cell.size()) {
     number.value = static_cast<double>(digits) / scale;  // both are exact, so the one rounding is the right one
   } else {
     char with_point[40];

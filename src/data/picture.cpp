@@ -79,9 +79,11 @@ Picture decode_over_white(std::string_view bytes, const std::string& path) {
 
   Picture picture{{width, height, 3}};
   picture.pixels.resize(picture.size.count());
-  for (int64_t i = 0; i < int64_t{width} * height; ++i) {
-    const int alpha = rgba[4 * i + 3];
-    for (int c = 0; c < 3; ++c) picture.pixels[3 * i + c] = (rgba[4 * i + c] * alpha + 255 * (255 - alpha) + 127) / 255;
+  const uint8_t* from = rgba.get();
+  for (uint8_t *to = picture.pixels.data(), *end = to + picture.size.count(); to < end; to += 3, from += 4) {
+    const int alpha = from[3];
+    memcpy(to, from, 3);
+    for (int c = 0; alpha < 255 && c < 3; ++c) to[c] = (from[c] * alpha + 255 * (255 - alpha) + 127) / 255;
   }
   return picture;
 }
