@@ -82,7 +82,6 @@ template <typename C>
 __global__ void copy(CopyJob job) {
   const int64_t i = thread_number();
   if (i >= job.extents.count) return;
-  if (job.mask.buffer && job.mask.load<double>(job.mask.offset(job.extents, i)) == 0) return;
   job.to.buffer.store(job.to.offset(job.extents, i), job.from.load<C>(job.from.offset(job.extents, i)));
 }
 
@@ -92,10 +91,24 @@ bool launch_copy(const CopyJob& job) {
   return true;
 }
 
-const Day day(
-    1, "a first kernel: elementwise math",
-    {{"add", "a thread for each element", {launch_add}},
-     {"general", "any function, type and layout, at a price that day 4 wins back", {launch_binary, launch_copy}}});
+// And with a third operand, a *mask* of zeros and ones, it chooses between two.
+__global__ void where(WhereJob job) {
+  const int64_t i = thread_number();
+  if (i >= job.extents.count) return;
+  const auto of = [&](const Strided& operand) { return operand.load<double>(operand.offset(job.extents, i)); };
+  job.out.store(i, of(job.mask) != 0 ? of(job.a) : of(job.b));
+}
+
+bool launch_where(const WhereJob& job) {
+  launch(where, blocks_for(job.extents.count), block_size, job);
+  return true;
+}
+
+const Day day(1, "a first kernel: elementwise math",
+              {{"add", "a thread for each element", {launch_add}},
+               {"general",
+                "any function, type and layout, at a price that day 4 wins back",
+                {launch_binary, launch_copy, launch_where}}});
 
 // Exercises (kernels/mine/README.md shows how to start).
 // 1. Leave out `if (i < count)`. What does ./lesson 1 say?

@@ -48,8 +48,8 @@ bool launch_swiglu(const GluForwardJob& job) {
 // overlap.
 template <typename T, int N = pack_size<T>>
 struct Loaded {
-  static constexpr int per_word = 4 / sizeof(T);
-  using Bits = std::conditional_t<per_word == 2, uint16_t, uint32_t>;
+  static constexpr int per_word = 4 / sizeof(T), bits = 8 * sizeof(T);
+  using Bits = std::conditional_t<per_word == 4, uint8_t, std::conditional_t<per_word == 2, uint16_t, uint32_t>>;
   Pack<uint32_t, N / per_word> words{};
 
   Loaded() = default;
@@ -60,11 +60,11 @@ struct Loaded {
     }
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (i < left) words[i / per_word] |= uint32_t{same_bits<Bits>(from[i])} << i % per_word * 16;
+      if (i < left) words[i / per_word] |= uint32_t{same_bits<Bits>(from[i])} << i % per_word * bits;
     }
   }
   __device__ float operator[](int i) const {
-    return float(same_bits<T>(static_cast<Bits>(words[i / per_word] >> i % per_word * 16)));
+    return float(same_bits<T>(static_cast<Bits>(words[i / per_word] >> i % per_word * bits)));
   }
 };
 
@@ -114,7 +114,18 @@ bool launch_glu_backward(const GluBackwardJob& job) {
   });
 }
 
-// The same change for day 2.
+// The same change for day 2. Its other functions, such as log and sin, are too many to copy into each kernel, and too
+// many to search through for each element. So they share one real call, which does four elements.
+NOT_INLINED __device__ Pack<float, 4> evaluate(math::UnaryFunction function, Pack<float, 4> x, bool derivative) {
+  function.visit([&](auto f) {
+    if (derivative) {
+      x = {f.derivative(x[0]), f.derivative(x[1]), f.derivative(x[2]), f.derivative(x[3])};
+    } else {
+      x = {f.value(x[0]), f.value(x[1]), f.value(x[2]), f.value(x[3])};
+    }
+  });
+  return x;
+}
 
 template <typename T, typename Job, int N = pack_size<T>>
 __global__ void map(Job job) {
@@ -123,19 +134,22 @@ __global__ void map(Job job) {
   const auto x = Loaded<T>(job.x.template as<T>() + at, left);
   const auto dy = job.dy ? Loaded<T>(job.dy.template as<T>() + at, left) : Loaded<T>();
   Pack<float, N> out;
-  const auto apply = [&](auto f) {
-    if (job.dy) {
-#pragma unroll
-      for (int i = 0; i < N; ++i) out[i] = dy[i] * f.derivative(x[i]);
-    } else {
-#pragma unroll
-      for (int i = 0; i < N; ++i) out[i] = f.value(x[i]);
-    }
-  };
   if constexpr (std::is_same_v<Job, ActivationJob>) {
-    with_activation<T>(job.function, apply);
+    with_activation<T>(job.function, [&](auto f) {
+      if (job.dy) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) out[i] = dy[i] * f.derivative(x[i]);
+      } else {
+#pragma unroll
+        for (int i = 0; i < N; ++i) out[i] = f.value(x[i]);
+      }
+    });
   } else {
-    apply(Called<math::UnaryFunction>{job.function});
+#pragma unroll
+    for (int i = 0; i < N; i += 4) {
+      const auto four = evaluate(job.function, {x[i], x[i + 1], x[i + 2], x[i + 3]}, bool(job.dy));
+      for (int k = 0; k < 4; ++k) out[i + k] = job.dy ? dy[i + k] * four[k] : four[k];
+    }
   }
   store_pack(job.out.template as<T>() + at, out, left);
 }
@@ -158,10 +172,11 @@ bool packs_well(const Strided& operand, const Extents& extents) {
   return last_size(extents) >= 4 && last_stride(operand, extents) <= (operand.buffer ? 1 : 0);
 }
 
-// Where an operand's pack starts. Most jobs have one axis, and they are spared the general formula.
+// Where an operand's pack starts. Most jobs have one axis or two, and they are spared the general formula.
 template <int N>
 __device__ int64_t offset_of(const Strided& operand, const Extents& extents, PackPlace<N> place) {
   if (extents.rank == 1) return operand.strides[0] == 0 ? 0 : place.col;
+  if (extents.rank == 2) return place.row * operand.strides[0] + place.col * operand.strides[1];
   return operand.offset(extents, place.row * last_size(extents) + place.col);
 }
 
@@ -183,13 +198,15 @@ struct LoadedOperand {
   __device__ float operator[](int i) const { return stands_still ? single : run[i]; }
 };
 
-// Power's code is too long to copy N times, and stays with day 1.
-template <typename Body>
-__device__ __forceinline__ void visit_all_but_power(const math::BinaryFunction& function, Body body) {
-  function.visit([&]<typename F>(F f) {
-    if constexpr (!std::is_same_v<F, math::Power>) body(f);
-  });
-}
+// Power's code is too long to copy N times.
+struct CalledPower {
+  NOT_INLINED __device__ static float value(float a, float b) { return math::Power{}.value(a, b); }
+  NOT_INLINED __device__ static float by_a(float a, float b) { return math::Power{}.by_a(a, b); }
+  NOT_INLINED __device__ static float by_b(float a, float b) { return math::Power{}.by_b(a, b); }
+};
+
+template <typename F>
+using Compact = std::conditional_t<std::is_same_v<F, math::Power>, CalledPower, F>;
 
 template <typename T, int N = pack_size<T>>
 __global__ void binary_forward(BinaryJob job, int64_t rows, int64_t cols) {
@@ -197,8 +214,9 @@ __global__ void binary_forward(BinaryJob job, int64_t rows, int64_t cols) {
   if (place.left <= 0) return;
   const LoadedOperand<T, N> a(job.a, job.extents, place), b(job.b, job.extents, place);
   Pack<float, N> out;
-  visit_all_but_power(job.function, [&](auto f) {
-    for (int i = 0; i < N; ++i) out[i] = f.value(a[i], b[i]);
+  job.function.visit([&]<typename F>(F) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) out[i] = Compact<F>{}.value(a[i], b[i]);
   });
   const int64_t at = place.row * cols + place.col;
   job.out.type == DType::u8 ? store_pack(job.out.as<uint8_t>() + at, out, place.left)
@@ -212,11 +230,14 @@ __global__ void binary_backward(BinaryJob job, int64_t rows, int64_t cols) {
   const int64_t at = place.row * cols + place.col;
   const LoadedOperand<T, N> a(job.a, job.extents, place), b(job.b, job.extents, place);
   const auto dy = Loaded<T>(job.dy.as<T>() + at, place.left);
-  Pack<float, N> da, db;
-  visit_all_but_power(job.function, [&](auto f) {
-    for (int i = 0; i < N; ++i) {
-      da[i] = dy[i] * f.by_a(a[i], b[i]);
-      db[i] = dy[i] * f.by_b(a[i], b[i]);
+  Pack<float, N> da{}, db{};
+  job.function.visit([&]<typename F>(F) {
+    if constexpr (!math::is_test<F>) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        if (job.da) da[i] = dy[i] * Compact<F>{}.by_a(a[i], b[i]);
+        if (job.db) db[i] = dy[i] * Compact<F>{}.by_b(a[i], b[i]);
+      }
     }
   });
   if (job.da) store_pack(job.da.as<T>() + at, da, place.left);
@@ -224,14 +245,15 @@ __global__ void binary_backward(BinaryJob job, int64_t rows, int64_t cols) {
 }
 
 bool launch_binary(const BinaryJob& job) {
-  if (job.function.is<math::Power>() || !packs_well(job.a, job.extents) || !packs_well(job.b, job.extents))
-    return false;
+  if (!packs_well(job.a, job.extents) || !packs_well(job.b, job.extents)) return false;
   if (job.a.buffer && job.b.buffer && job.a.buffer.type != job.b.buffer.type) return false;
   const int64_t cols = last_size(job.extents), rows = job.extents.count / cols;
-  return with_common_type(job.type(), [&]<typename T>(T) {
-    launch(job.dy ? binary_backward<T> : binary_forward<T>, PackPlace<pack_size<T>>::grid(rows, cols), block_size, job,
-           rows, cols);
-  });
+  if (job.tests_bytes())
+    launch(binary_forward<uint8_t>, PackPlace<pack_size<uint8_t>>::grid(rows, cols), block_size, job, rows, cols);
+  return job.tests_bytes() || with_common_type(job.type(), [&]<typename T>(T) {
+           launch(job.dy ? binary_backward<T> : binary_forward<T>, PackPlace<pack_size<T>>::grid(rows, cols),
+                  block_size, job, rows, cols);
+         });
 }
 
 // Day 1's copy, for casts and fills.
@@ -246,17 +268,48 @@ __global__ void copy(CopyJob job, int64_t rows, int64_t cols) {
   store_pack(to, values, place.left);
 }
 
+// A constant that is to be stored as T is rounded first. On its way through a float, it could round twice.
+template <typename T>
+Strided rounded_to(Strided operand) {
+  operand.constant = float(convert<T>(operand.constant));
+  return operand;
+}
+
 bool launch_copy(const CopyJob& job) {
-  if (job.mask.buffer || !packs_well(job.from, job.extents) || last_stride(job.to, job.extents) != 1) return false;
-  if (!job.from.buffer && job.to.buffer.type != DType::f32) return false;  // through a float, it would round twice
+  if (!packs_well(job.from, job.extents) || last_stride(job.to, job.extents) != 1) return false;
   const int64_t cols = last_size(job.extents), rows = job.extents.count / cols;
   bool taken = false;
-  with_common_type(job.from.buffer.type, [&]<typename From>(From) {
-    taken = with_common_type(job.to.buffer.type, [&]<typename To>(To) {
-      launch(copy<From, To>, PackPlace<pack_size<To>>::grid(rows, cols), block_size, job, rows, cols);
-    });
+  with_common_type(job.to.buffer.type, [&]<typename To>(To) {
+    const CopyJob rounded{job.extents, job.to, rounded_to<To>(job.from)};
+    const auto launch_from = [&]<typename From>(From) {
+      launch(copy<From, To>, PackPlace<pack_size<To>>::grid(rows, cols), block_size, rounded, rows, cols);
+      taken = true;
+    };
+    if (job.from.buffer.type == DType::u8) launch_from(uint8_t{});
+    with_common_type(job.from.buffer.type, launch_from);
   });
   return taken;
+}
+
+template <typename T, int N = pack_size<T>>
+__global__ void where(WhereJob job, int64_t rows, int64_t cols) {
+  const PackPlace<N> place(rows, cols);
+  if (place.left <= 0) return;
+  const LoadedOperand<uint8_t, N> mask(job.mask, job.extents, place);
+  const LoadedOperand<T, N> a(job.a, job.extents, place), b(job.b, job.extents, place);
+  Pack<float, N> out;
+  for (int i = 0; i < N; ++i) out[i] = mask[i] != 0 ? a[i] : b[i];
+  store_pack(job.out.as<T>() + place.row * cols + place.col, out, place.left);
+}
+
+bool launch_where(const WhereJob& job) {
+  const Extents& extents = job.extents;
+  if (!packs_well(job.mask, extents) || !packs_well(job.a, extents) || !packs_well(job.b, extents)) return false;
+  const int64_t cols = last_size(extents), rows = extents.count / cols;
+  return with_common_type(job.out.type, [&]<typename T>(T) {
+    const WhereJob rounded{extents, job.mask, rounded_to<T>(job.a), rounded_to<T>(job.b), job.out};
+    launch(where<T>, PackPlace<pack_size<T>>::grid(rows, cols), block_size, rounded, rows, cols);
+  });
 }
 
 const Day day(4, "SwiGLU, 16-bit types, wide loads",
@@ -264,7 +317,7 @@ const Day day(4, "SwiGLU, 16-bit types, wide loads",
                {"wide",
                 "16 bytes a thread",
                 {launch_glu_forward, launch_glu_backward, launch_map<ActivationJob>, launch_map<UnaryJob>,
-                 launch_binary, launch_copy}}});
+                 launch_binary, launch_copy, launch_where}}});
 
 // Exercises.
 // 1. Copy glu_forward and its launcher, with 2 and then 4 in place of pack_size<T>. How much of the gain does each

@@ -14,6 +14,7 @@
 // Cost. Two reads, and one write for the gradient, which forward makes on its way as on day 6. This is an elementwise
 // kernel and a reduction in one. The sum is kept in double: a float stops counting at 16 million ones.
 #include "reduce.cuh"
+#include "wide.cuh"
 
 namespace dl::gpu {
 namespace {
@@ -62,13 +63,47 @@ bool launch_grid(const PointLossJob& job) {
   return true;
 }
 
+// ---- Version 3: day 4's packs. A pack's few terms can be added as floats.
+
+template <typename T, typename Target>
+__global__ void loss_in_packs(PointLossJob job, GridSum<LossSums> grid_sum) {
+  wait_for_previous_kernel();
+  LossSums sums;
+  const float per_element = 1 / float(job.count);
+  job.loss.visit([&](auto f) {
+    each_pack(job.prediction.as<T>(), job.count, thread_number(), thread_count(),
+              [&]<int n>(int64_t at, Pack<float, n> p) {
+                const Pack<float, n> t = load_aligned<n>(job.target.as<Target>() + at);
+                float loss = 0;
+                for (int i = 0; i < n; ++i) loss += f.value(p[i], t[i]);
+                sums.loss += loss;
+                if (!job.slope) return;
+                for (int i = 0; i < n; ++i) p[i] = f.derivative(p[i], t[i]) * per_element;
+                store_aligned(job.slope.as<T>() + at, p);
+              });
+  });
+  if (grid_sum.add_up(sums)) finish_loss<float>(sums, job.count, job.outputs);
+}
+
+bool launch_packs(const PointLossJob& job) {
+  const bool aligned =
+      is_aligned(job.prediction.data, 16) && is_aligned(job.target.data, 16) && is_aligned(job.slope.data, 16);
+  const bool alike = job.prediction.type == job.target.type;
+  if (!aligned || (!alike && job.prediction.type != DType::f32)) return false;
+  const dim3 grid(min(divide_up(job.count, 4 * block_size), int64_t{12} * card().multiprocessors));
+  return with_common_type(job.target.type, [&]<typename T>(T) {
+    launch(alike ? loss_in_packs<T, T> : loss_in_packs<float, T>, grid, Block(block_size).overlapping(), job,
+           GridSum<LossSums>(grid));
+  });
+}
+
 const Day day(7, "squared error, Huber, binary cross-entropy",
               {{"block", "one block does it all", {launch_one_block}},
-               {"grid", "many blocks, and the last adds up", {launch_grid}}});
+               {"grid", "many blocks, and the last adds up", {launch_grid}},
+               {"wide", "a pack at a time", {launch_packs}}});
 
 // Exercises.
-// 1. Give the f32 case day 4's load_pack() and store_pack(). The target has a type of its own, so check both.
-//    How near the ceiling does it come?
+// 1. Keep a thread's whole sum in a float, in a copy of version 1. From how many elements on is the mean wrong?
 // 2. Do version 2 in two kernels: one writes each block's sum to a workspace(), and one block adds those.
 
 }  // namespace

@@ -168,8 +168,10 @@ __device__ void backward_row(const NormBackwardJob& job, const TeamRow<T>& row, 
   });
 }
 
+constexpr int largest_block = 1024;
+
 template <typename T>
-__global__ void backward(NormBackwardJob job, int team, Compute<T>* block_sums) {
+__global__ void __launch_bounds__(largest_block) backward(NormBackwardJob job, int team, Compute<T>* block_sums) {
   using C = Compute<T>;
   const int64_t cols = job.shape.cols, padded = round_up(cols, 8);
   const int teams = blockDim.x / team, own = threadIdx.x / team;
@@ -202,15 +204,18 @@ bool launch_forward(const NormForwardJob& job) {
 
 bool launch_backward(const NormBackwardJob& job) {
   const int64_t cols = job.shape.cols, sum_bytes = size_of(job.dgain.type);
-  const int team = team_for(cols * size_of(job.x.type) / 16, block_size);
-  const int64_t shared_bytes = block_size / team * round_up(cols, 8) * sum_bytes;
+  // Long rows' sums leave room for few blocks on a multiprocessor, so each must be large.
+  const int threads = 4 * cols * sum_bytes > card().shared_bytes ? largest_block : block_size;
+  const int team = team_for(cols * size_of(job.x.type) / 16, threads);
+  const int64_t shared_bytes = threads / team * round_up(cols, 8) * sum_bytes;
   if (shared_bytes > card().shared_bytes - 1024) return false;
-  const int64_t blocks = min(divide_up(job.shape.rows * team, block_size), int64_t{4} * card().multiprocessors);
+  const int64_t blocks =
+      min(divide_up(job.shape.rows * team, threads), int64_t{largest_block / threads} * card().multiprocessors);
   return with_wide_type(job.x.type, [&]<typename T>(T) {
     // The sums go in the second half, since day 5's launcher uses the start of the same workspace.
     const int64_t count = round_up(blocks * cols, 4);
     Compute<T>* block_sums = workspace<Compute<T>>(2 * count) + count;
-    launch(backward<T>, dim3(blocks), Block(block_size, shared_bytes), job, team, block_sums);
+    launch(backward<T>, dim3(blocks), Block(threads, shared_bytes), job, team, block_sums);
     delegate(ReduceJob{Reduction::sum, 1, blocks, cols, 1, {block_sums, job.dgain.type}, job.dgain});
   });
 }
@@ -219,8 +224,6 @@ bool launch_backward(const NormBackwardJob& job) {
 //
 // Version 2 fetches a row three times, and waits for each. If every thread has just one pack of it, the row is read
 // once, and the gain and the sums for its gradient stay in registers too. This is for RMSNorm, the usual case.
-
-constexpr int largest_block = 1024;
 
 // If rows start on 16 bytes, a pack is `wide`: N neighbours. If not, they lie a team apart, so that each of the N
 // narrow accesses is coalesced.

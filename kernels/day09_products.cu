@@ -39,8 +39,8 @@ bool launch_by_thread(const ProductJob& job) {
 
 // ---- Version 3: tiles in shared memory.
 //
-// A block makes a 32 x 32 *tile* of c. For each run of 32 along k, it copies a tile of a and one of b into shared
-// memory, and then each number is used 32 times for one trip to memory. Blocks and grids may have two axes, x and y.
+// A block makes a 32 x 32 tile of c. For each run of 32 along k, it copies a tile of a and one of b into shared
+// memory, and then each number is used 32 times for one trip to memory.
 //
 //                       b
 //                      [ 1 ]
@@ -81,8 +81,7 @@ bool launch_tiles(const ProductJob& job) {
 
 constexpr int side = 128, depth = 16;
 
-// Shared memory is 32 *banks*, each with every 32nd word, and lanes that want different words of one bank take turns.
-// The 4 spare words keep a column of this array out of a single bank. A *slab* is one operand's tile, as
+// The 4 spare words keep a column of this array out of a single bank (day 5). A *slab* is one operand's tile, as
 // [along k][along the side of c].
 using Slab = Pack<float, 4>[depth][side / 4 + 1];
 

@@ -56,12 +56,13 @@ bool launch_epilogue(const EpilogueJob& job) {
 constexpr int run_length = 32 * 8;
 
 template <typename Word>
-__global__ void copy_odd_rows(CopyJob job) {
-  const int64_t row = thread_number() / 32, col = int64_t{blockIdx.y} * run_length + threadIdx.x % 32;
-  if (row >= job.extents.sizes[0]) return;
+__global__ void copy_odd_rows(CopyJob job, int64_t cols, unsigned runs_per_row) {
+  const unsigned run = thread_number() / 32;
+  const int64_t row = run / runs_per_row, col = int64_t{run % runs_per_row} * run_length + threadIdx.x % 32;
+  if (row * cols >= job.extents.count) return;
   const Word* from = job.from.buffer.as<Word>() + row * job.from.strides[0] + col;
   Word* to = job.to.buffer.as<Word>() + row * job.to.strides[0] + col;
-  const auto left = static_cast<int>(job.extents.sizes[1] - col);
+  const auto left = static_cast<int>(min(cols - col, int64_t{run_length}));
   Word words[run_length / 32];
   for (int i = 0; i < run_length / 32; ++i) words[i] = 32 * i < left ? from[32 * i] : 0;
   for (int i = 0; i < run_length / 32; ++i) {
@@ -69,15 +70,20 @@ __global__ void copy_odd_rows(CopyJob job) {
   }
 }
 
+// A job with one axis is one row.
 bool launch_copy_odd_rows(const CopyJob& job) {
-  const int64_t bytes = size_of(job.to.buffer.type), cols = job.extents.sizes[1];
-  const bool plain_rows = job.extents.rank == 2 && job.from.buffer && !job.mask.buffer &&
-                          job.from.buffer.type == job.to.buffer.type && job.from.strides[1] == 1 &&
-                          job.to.strides[1] == 1;
-  if (!plain_rows || (bytes != 2 && bytes != 4) || cols < run_length || cols >= 1 << 23) return false;
-  if (job.from.strides[0] * bytes % 16 == 0 && job.to.strides[0] * bytes % 16 == 0) return false;
-  const dim3 grid(blocks_for(32 * job.extents.sizes[0]).x, divide_up(cols, run_length));
-  launch(bytes == 2 ? copy_odd_rows<uint16_t> : copy_odd_rows<uint32_t>, grid, block_size, job);
+  const int last = job.extents.rank - 1;
+  const int64_t bytes = size_of(job.to.buffer.type), cols = job.extents.sizes[last];
+  const bool plain_rows = last <= 1 && job.from.buffer && job.from.buffer.type == job.to.buffer.type &&
+                          job.from.strides[last] == 1 && job.to.strides[last] == 1;
+  if (!plain_rows || (bytes != 2 && bytes != 4) || cols < run_length) return false;
+  const auto is_even = [&](const Strided& x) {
+    return is_aligned(x.buffer.data, 16) && x.strides[0] * last * bytes % 16 == 0;
+  };
+  if (is_even(job.from) && is_even(job.to)) return false;
+  const int64_t runs_per_row = divide_up(cols, run_length), runs = job.extents.count / cols * runs_per_row;
+  launch(bytes == 2 ? copy_odd_rows<uint16_t> : copy_odd_rows<uint32_t>, blocks_for(32 * runs), block_size, job, cols,
+         runs_per_row);
   return true;
 }
 
@@ -91,44 +97,52 @@ bool launch_library(const ProductJob& job) {
 
 // ---- Version 2: pad the rows.
 //
-// The library's fast kernels use wide loads, so every row must start on 16 bytes. When a large product's rows do not,
-// copying them to rows that do costs far less than its slow kernels would.
+// The library's fast kernels use wide loads, so every row must start on 16 bytes, and end on them too. When a large
+// product's rows do not, copying them to longer rows costs far less than its slow kernels would. Zeros along k add
+// nothing to a sum, and the extra rows and columns of c are thrown away.
 
-bool rows_are_aligned(const Rows& matrix) {
-  return is_aligned(matrix.buffer.data, 16) && matrix.stride * size_of(matrix.buffer.type) % 16 == 0;
+ProductJob with_longer_rows(ProductJob job) {
+  const auto lengthen = [](int64_t& size) { size = size % 8 == 0 ? size : round_up(size, 64); };
+  if (job.a_transposed) lengthen(job.m);
+  if (!job.a_transposed || job.b_transposed) lengthen(job.k);
+  lengthen(job.n);
+  return job;
 }
 
-int64_t padded_bytes(const Rows& matrix) {
-  if (rows_are_aligned(matrix)) return 0;
-  return round_up(matrix.rows * round_up(matrix.cols, 64) * size_of(matrix.buffer.type), 256);
+// The room for a copy, or 0 if the given matrix will do.
+int64_t room_for(const Rows& padded, const Rows& given) {
+  if (padded.rows == given.rows && padded.cols == given.cols && is_aligned(given.buffer.data, 16)) return 0;
+  return round_up(padded.rows * padded.cols * size_of(given.buffer.type), 256);
 }
 
 void copy_rows(const Rows& to, const Rows& from) {
   if (to.buffer.data == from.buffer.data) return;
-  const Extents extents{2, {to.rows, to.cols}, to.rows * to.cols};
-  delegate(CopyJob{extents, {to.buffer, 0, {to.stride, 1}}, {from.buffer, 0, {from.stride, 1}}, {}});
+  const int64_t rows = min(to.rows, from.rows), cols = min(to.cols, from.cols);
+  const Extents extents{2, {rows, cols}, rows * cols};
+  delegate(CopyJob{extents, {to.buffer, 0, {to.stride, 1}}, {from.buffer, 0, {from.stride, 1}}});
 }
 
 bool launch_padded(const ProductJob& job) {
+  if (!is_16_bit(job.a.type) || min(job.m, min(job.n, job.k)) < 64 || job.m * job.n * job.k < 1 << 24) return false;
+  const ProductJob larger = with_longer_rows(job);
   const Operands given = operands_of(job);
-  const int64_t bytes = padded_bytes(given.a) + padded_bytes(given.b) + padded_bytes(given.c);
-  if (!is_16_bit(job.a.type) || bytes == 0 || min(job.m, min(job.n, job.k)) < 64 || job.m * job.n * job.k < 1 << 24)
-    return false;
-  char* scratch = workspace<char>(library_bytes + bytes);
-  char* next = scratch + library_bytes;
-  Operands padded = given;
-  for (Rows* matrix : {&padded.a, &padded.b, &padded.c}) {
-    const int64_t size = padded_bytes(*matrix);
-    if (size > 0) *matrix = {{next, matrix->buffer.type}, matrix->rows, matrix->cols, round_up(matrix->cols, 64)};
-    next += size;
-  }
+  Operands padded = operands_of(larger);
+  const int64_t for_a = room_for(padded.a, given.a), for_b = room_for(padded.b, given.b),
+                for_c = room_for(padded.c, given.c);
+  if (for_a + for_b + for_c == 0) return false;
+  char* scratch = workspace<char>(library_bytes + for_a + for_b + for_c);
+  char* room = scratch + library_bytes;
+  if (for_a > 0) padded.a.buffer.data = room;
+  if (for_b > 0) padded.b.buffer.data = room + for_a;
+  if (for_c > 0) padded.c.buffer.data = room + for_a + for_b;
+  if (larger.k > job.k) driver(this_device).fill(room, 0, for_a + for_b);
   copy_rows(padded.a, given.a);
   copy_rows(padded.b, given.b);
-  if (job.addend && padded_bytes(given.c) > 0) {
+  if (job.addend && for_c > 0) {
     copy_rows(padded.c, {job.addend, job.m, job.n, job.n});
     padded.addend = padded.c.buffer.data;
   }
-  if (!multiply(job, padded, scratch)) return false;
+  if (!multiply(larger, padded, scratch)) return false;
   copy_rows(given.c, padded.c);
   return true;
 }
@@ -140,10 +154,11 @@ bool launch_padded(const ProductJob&) { return false; }
 
 #endif
 
-const Day day(10, "Linear on cuBLASLt, and epilogues",
-              {{"library", "cuBLASLt, then bias and activation in one pass", {launch_library, launch_epilogue}},
-               {"padded", "rows copied so that each starts on 16 bytes", {launch_padded, launch_copy_odd_rows}}},
-              75);
+const Day day(
+    10, "Linear on cuBLASLt, and epilogues",
+    {{"library", "cuBLASLt, then bias and activation in one pass", {launch_library, launch_epilogue}},
+     {"padded", "rows copied so that each starts and ends on 16 bytes", {launch_padded, launch_copy_odd_rows}}},
+    75);
 
 // Exercises.
 // 1. Write an epilogue for f32 with a thread for each element, and compare it with this one.

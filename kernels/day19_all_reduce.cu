@@ -30,7 +30,7 @@
 //
 // src/ranks/buckets.cpp keeps that order. Today's kernel is the packing: a read and a write of each gradient. It also
 // multiplies by the share, which so costs nothing.
-#include "ranks/pack_job.hpp"
+#include "device/pack_job.hpp"
 #include "wide.cuh"
 
 namespace dl::gpu {

@@ -95,6 +95,20 @@ __device__ void store_pack(T* to, const Pack<C, N>& values, Count left) {
   }
 }
 
+// For day 5 on. Calls body(position, pack) for one lane's share of x[0 .. count), in rising order. Wherever x starts,
+// its middle can be read in whole packs; the few elements before and after those come as packs of one.
+template <typename T, typename Index, typename Body, int N = pack_size<T>>
+__device__ __forceinline__ void each_pack(const T* x, Index count, Index lane, Index lanes, Body body) {
+  const Index begin = min(count, static_cast<Index>(-(reinterpret_cast<uintptr_t>(x) / sizeof(T)) % N));
+  const Index end = begin + (count - begin) / N * N;
+#pragma unroll 1
+  for (Index i = lane; i < begin; i += lanes) body(i, load_aligned<1>(x + i));
+#pragma unroll 1
+  for (Index i = begin + lane * N; i < end; i += lanes * N) body(i, load_aligned<N>(x + i));
+#pragma unroll 1
+  for (Index i = end + lane; i < count; i += lanes) body(i, load_aligned<1>(x + i));
+}
+
 // Where a thread's pack lies, when each row of a matrix is cut into packs of N. `left` is how many elements of
 // the row remain from there on.
 template <int N>

@@ -112,6 +112,38 @@ TEST_ON_ALL_DEVICES("losses are right on extreme logits") {
   CHECK(at(against_zero, 0, device).slope == 0.5);
 }
 
+TEST_ON_ALL_DEVICES("a long row may hold ties, infinities and NaN") {
+  constexpr int64_t length = 9001;
+  const auto row = [&](std::initializer_list<std::pair<int, double>> entries) {
+    std::vector<double> values(length, -INFINITY);
+    for (const auto& [place, value] : entries) values[place] = value;
+    return Tensor::from(values, {1, length}, DType::f32, device);
+  };
+  const Tensor tie = row({{4500, 3e8}, {9000, 3e8}}), nans = row({{7, 1}, {4999, NAN}, {8888, NAN}});
+  CHECK(argmax(row({}), 1).item() == 0);
+  CHECK(argmax(tie, 1).item() == 4500);
+  CHECK(argmax(nans, 1).item() == 4999);
+  CHECK(argmax(reshape(slice(nans, 1, 0, 9000), {-1, 4}), 0).values() == std::vector<double>{2222, 0, 0, 1249});
+  CHECK(std::isnan(max(nans).item()));
+  CHECK(std::isnan(softmax(nans).values()[7]));
+  CHECK(softmax(tie).values()[9000] == 0.5);
+  for (const int label : {4500, 9000}) {  // only the first of the largest is the answer
+    LossMeter meter(device);
+    CHECK(cross_entropy(tie, full({1}, label, DType::i32, device), {.meter = &meter}).item() == about(0.693147));
+    CHECK(meter.read().accuracy == (label == 4500 ? 1 : 0));
+  }
+}
+
+TEST_ON_ALL_DEVICES("a constant is rounded once, and a clamp passes the gradient on its limits") {
+  constexpr double just_over_a_tie = 1 + 0x1p-8 + 0x1p-40;
+  const Tensor filled = full({9}, just_over_a_tie, DType::bf16, device);
+  CHECK(filled.values() == std::vector<double>(9, 1 + 0x1p-7));
+  CHECK(check::same_bytes(where(filled, just_over_a_tie, -filled), filled));
+  CHECK(at([](const Tensor& x) { return clamp(x, 1, 2); }, 1, device).slope == 1);
+  CHECK(at([](const Tensor& x) { return clamp(x, 1, 2); }, 2, device).slope == 1);
+  CHECK(std::isnan(at([](const Tensor& x) { return clamp(x, 1, 2); }, NAN, device).value));
+}
+
 TEST_ON_ALL_DEVICES("long sums of 16-bit numbers do not stall") {
   const Tensor logits = Tensor::zeros({30'000, 10}, DType::f16, device);
   CHECK(cross_entropy(logits, Tensor::zeros({30'000}, DType::i32, device)).item() == about(2.302585));

@@ -77,8 +77,10 @@ TEST_ON_ALL_DEVICES("updates and batches match the reference") {
 }
 
 TEST_ON_ALL_DEVICES("elementwise ops are right over many blocks") {
-  check_named(device, {"multiply", "add by a row", "exp", "silu", "glu silu", "dropout", "transpose", "adamw"},
-              {{1, 1}, {2, 1025}, {67, 264}});
+  check_named(device,
+              {"multiply", "add by a row", "exp", "silu", "glu silu", "dropout", "transpose", "transpose a stack",
+               "where", "slice columns", "concatenate rows", "adamw"},
+              {{1, 1}, {2, 1025}, {3, 1777}, {67, 264}});
   check_named(device, {"glu gelu_tanh"}, {{2, 1025}, {70'000, 3}, {0, 8}});
 }
 
@@ -98,6 +100,18 @@ TEST_ON_ALL_DEVICES("ops along an axis are right on long rows and on many rows")
                       "sgd with clipping"};
   check_named(device, names, {{1, 2 * 1024 + 8}, {3, 1031}, {5, 256}, {261, 10}});
   if (device != Device::simulated) check_named(device, names, {{4099, 33}, {3, 50'257}, {300, 1024}, {9, 8192}});
+  const int64_t many = 300 * std::max(driver(device).card.multiprocessors, 1) + 1;
+  check_named(device, {"smoothed cross_entropy"}, {{many, 1}, {many, 10}, {many, 47}, {many, 64}});
+  check_named(device, {"sum of columns", "argmax of columns", "argmax of the middle axis"}, {{150, 12}});
+  if (device != Device::simulated) check_named(device, {"sum of columns", "argmax of columns"}, {{70, 4100}});
+  check_named(device, {"sum", "argmax of rows", "argmax of the middle axis", "layer_norm"}, {{2, 20'011}});
+}
+
+TEST_ON(cuda, "large products are right whichever of their sizes is padded") {
+  choose_kernels("unfused");
+  check_named(device, {"matmul", "linear wide", "linear without bias"},
+              {{257, 259, 261}, {264, 259, 264}, {259, 264, 264}, {264, 264, 261}});
+  choose_kernels("best");
 }
 
 TEST_ON_ALL_DEVICES("a view that starts one element in gives the bytes of an aligned copy") {

@@ -73,14 +73,15 @@ Tensor operator+(const Operand& a, const Operand& b) { return binary(math::Add{}
 Tensor operator-(const Operand& a, const Operand& b) { return binary(math::Subtract{}, a, b); }
 Tensor operator*(const Operand& a, const Operand& b) { return binary(math::Multiply{}, a, b); }
 Tensor operator/(const Operand& a, const Operand& b) { return binary(math::Divide{}, a, b); }
-Tensor pow(const Operand& a, const Operand& b) { return binary(math::Power{}, a, b); }
+Tensor pow(const Operand& a, const Operand& b) {
+  const bool squares = a.tensor.defined() && !b.tensor.defined() && b.number == 2;  // a tenth of the instructions
+  return squares ? square(a.tensor) : binary(math::Power{}, a, b);
+}
 Tensor minimum(const Operand& a, const Operand& b) { return binary(math::Minimum{}, a, b); }
 Tensor maximum(const Operand& a, const Operand& b) { return binary(math::Maximum{}, a, b); }
 
-// Through where(), so that an element on a limit keeps its whole gradient.
 Tensor clamp(const Tensor& x, const Operand& low, const Operand& high) {
-  const Tensor raised = where(x < low, low, x);
-  return where(raised > high, high, raised);
+  return binary(math::Limit<true>{}, binary(math::Limit<false>{}, x, low), high);
 }
 
 Tensor operator<(const Operand& a, const Operand& b) { return test(math::Less{}, a, b); }
@@ -100,9 +101,10 @@ Tensor where(const Tensor& mask, const Operand& a, const Operand& b) {
   require_same_device("where", mask, kind);
   const Shape both = broadcast_shape("where", a.tensor, b.tensor, a.tensor.shape());
   const Shape shape = broadcast_shape("where", kind, mask, both);
-  const Tensor y = backend::collect(shape, walk(b, shape), numbers_only ? DType::f32 : kind.dtype(), kind.device());
-  backend::copy(shape, backend::dense(y), walk(a, shape), walk(mask, shape));
-  return record("where", y, {a.tensor, b.tensor}, [=, mask = mask.detach()](const Tensor& dy) {
+  const Tensor y = Tensor::empty(shape, numbers_only ? DType::f32 : kind.dtype(), kind.device());
+  const Tensor bytes = mask.dtype() == DType::u8 ? mask : not_equal(mask, 0);
+  backend::where(walk(bytes, shape), walk(a, shape), walk(b, shape), y);
+  return record("where", y, {a.tensor, b.tensor}, [a, b, mask = bytes](const Tensor& dy) {
     return Gradients{a.tensor.tracks_grad() ? backend::sum_to(where(mask, dy, 0), a.tensor.shape()) : Tensor(),
                      b.tensor.tracks_grad() ? backend::sum_to(where(mask, 0, dy), b.tensor.shape()) : Tensor()};
   });

@@ -100,13 +100,23 @@ class Sweep {
 
   void deliver(const Tensor& loss_scale) {
     backend::finish_weight_gradients();
-    for (auto& [leaf, gradient] : for_leaves_) {
-      if (loss_scale.defined()) gradient = backend::combine(math::Divide{}, gradient, loss_scale);
-      add_gradient(leaf, std::move(gradient));
-    }
+    if (loss_scale.defined() && !for_leaves_.empty()) unscale(loss_scale);
+    for (auto& [leaf, gradient] : for_leaves_) add_gradient(leaf, std::move(gradient));
   }
 
  private:
+  // All in one job, and in place where nothing else reads the gradient.
+  void unscale(const Tensor& loss_scale) {
+    DType type = DType::f32;
+    for (const auto& [leaf, gradient] : for_leaves_) type = gradient.dtype() == DType::f64 ? DType::f64 : type;
+    std::vector<Tensor> gradients;
+    for (auto& [leaf, gradient] : for_leaves_) {
+      if (gradient.shares_memory() || gradient.dtype() != type) gradient = backend::clone(gradient, type);
+      gradients.push_back(gradient);
+    }
+    backend::pack_gradients(gradients, gradients, 1, loss_scale);
+  }
+
   std::unordered_map<const Node*, Tensor> waiting_;
   std::vector<std::pair<std::shared_ptr<Node>, Tensor>> for_leaves_;  // not readable before deliver()
 };

@@ -32,12 +32,13 @@ Shape dense_strides(const Shape& shape);
 Walked dense(const Tensor& tensor);
 Walked broadcast(const Tensor& tensor, double number, const Shape& shape);
 
-void copy(const Shape& shape, const Walked& to, const Walked& from, const Walked& mask = {});
+void copy(const Shape& shape, const Walked& to, const Walked& from);
 Tensor collect(const Shape& shape, const Walked& from, DType dtype, Device device);
 Tensor clone(const Tensor& x, DType dtype);
 Tensor cast(const Tensor& x, DType dtype);  // x itself if it has that type
 
 // These write to tensors of the whole shape. da or db may be undefined.
+void where(const Walked& mask, const Walked& a, const Walked& b, const Tensor& out);
 void binary(math::BinaryFunction function, const Walked& a, const Walked& b, const Tensor& out);
 void binary_backward(math::BinaryFunction function, const Walked& a, const Walked& b, const Tensor& dy,
                      const Tensor& da, const Tensor& db);
@@ -50,6 +51,10 @@ Tensor map(Activation function, const Tensor& x, const Tensor& dy = {});
 // With no `up`, `gate` holds both, side by side; and the same goes for their gradients.
 Tensor glu_forward(Activation activation, const Tensor& gate, const Tensor& up = {});
 std::vector<Tensor> glu_backward(Activation activation, const Tensor& dy, const Tensor& gate, const Tensor& up = {});
+
+// Each of `places` gets its gradient, times `share` and divided by the loss scale if there is one.
+void pack_gradients(const std::vector<Tensor>& gradients, const std::vector<Tensor>& places, double share,
+                    const Tensor& loss_scale = {});
 
 struct Dropout {
   Tensor key;  // undefined: nothing is dropped

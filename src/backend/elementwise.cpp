@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backend/backend.hpp"
+#include "device/pack_job.hpp"
 
 namespace dl::backend {
 namespace {
@@ -11,7 +12,7 @@ struct Walk {
 };
 
 // Joins neighbouring axes wherever every operand crosses them in one stride, so that the common case has one axis.
-Walk plan_walk(const Shape& shape, const Walked& first, const Walked& second, const Walked& third) {
+Walk plan_walk(const Shape& shape, const Walked& first, const Walked& second, const Walked& third = {}) {
   const Walked* sources[] = {&first, &second, &third};
   Walk walk;
   Extents& extents = walk.extents;
@@ -79,10 +80,16 @@ Walked broadcast(const Tensor& tensor, double number, const Shape& shape) {
   return walked;
 }
 
-void copy(const Shape& shape, const Walked& to, const Walked& from, const Walked& mask) {
+void copy(const Shape& shape, const Walked& to, const Walked& from) {
   if (count_of(shape) == 0) return;
-  const Walk walk = plan_walk(shape, to, from, mask);
-  run(to.tensor.device(), CopyJob{walk.extents, walk.operands[0], walk.operands[1], walk.operands[2]});
+  const Walk walk = plan_walk(shape, to, from);
+  run(to.tensor.device(), CopyJob{walk.extents, walk.operands[0], walk.operands[1]});
+}
+
+void where(const Walked& mask, const Walked& a, const Walked& b, const Tensor& out) {
+  if (out.count() == 0) return;
+  const Walk walk = plan_walk(out.shape(), mask, a, b);
+  run(out.device(), WhereJob{walk.extents, walk.operands[0], walk.operands[1], walk.operands[2], out.buffer()});
 }
 
 Tensor collect(const Shape& shape, const Walked& from, DType dtype, Device device) {
@@ -96,14 +103,14 @@ Tensor cast(const Tensor& x, DType dtype) { return x.dtype() == dtype ? x : clon
 
 void binary(math::BinaryFunction function, const Walked& a, const Walked& b, const Tensor& out) {
   if (out.count() == 0) return;
-  const Walk walk = plan_walk(out.shape(), a, b, {});
+  const Walk walk = plan_walk(out.shape(), a, b);
   run(out.device(), BinaryJob{function, walk.extents, walk.operands[0], walk.operands[1], out.buffer()});
 }
 
 void binary_backward(math::BinaryFunction function, const Walked& a, const Walked& b, const Tensor& dy,
                      const Tensor& da, const Tensor& db) {
   if (dy.count() == 0) return;
-  const Walk walk = plan_walk(dy.shape(), a, b, {});
+  const Walk walk = plan_walk(dy.shape(), a, b);
   run(dy.device(),
       BinaryJob{function, walk.extents, walk.operands[0], walk.operands[1], {}, dy.buffer(), da.buffer(), db.buffer()});
 }
@@ -134,6 +141,18 @@ std::vector<Tensor> glu_backward(Activation activation, const Tensor& dy, const 
   run(dy.device(), GluBackwardJob{activation, layout.rows, layout.cols, layout.stride, dy.buffer(), gate.buffer(),
                                   layout.up(gate, up), dgate.buffer(), layout.up(dgate, dup)});
   return {dgate, dup};
+}
+
+void pack_gradients(const std::vector<Tensor>& gradients, const std::vector<Tensor>& places, double share,
+                    const Tensor& loss_scale) {
+  std::vector<Tensor> wide;
+  std::vector<PackPiece> pieces;
+  for (size_t i = 0; i < places.size(); ++i) {
+    wide.push_back(cast(gradients[i], places[i].dtype()));
+    if (places[i].count() > 0) pieces.push_back({wide[i].buffer().data, places[i].buffer().data, places[i].count()});
+  }
+  run(places[0].device(),
+      PackJob{places[0].dtype(), pieces.data(), static_cast<int>(pieces.size()), share, loss_scale.data<LossScale>()});
 }
 
 DropoutMask Dropout::mask() const {

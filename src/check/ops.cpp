@@ -1,7 +1,7 @@
 #include "check/ops.hpp"
 
+#include "backend/backend.hpp"
 #include "daylight.hpp"
-#include "ranks/buckets.hpp"
 
 namespace dl::check {
 namespace {
@@ -79,6 +79,9 @@ void add_choices(Table& table) {
   };
   add("where", masked, [](In x) { return where(x[0], x[1], x[2]); });
   add("where with a number", one(), [](In x) { return where(x[0] > 0.5, 1.5, x[0]); });
+  add("square by pow", one(), [](In x) { return pow(x[0], 2); });
+  add("logical_xor of masks", two(), [](In x) { return logical_xor(x[0] > 0, x[1] > 0); });
+  add("cast a mask", one(), [](In x) { return cast(x[0] > 0, x[0].dtype()); });
   add("logical_not", masked, [](In x) { return logical_not(x[0]); });
   add("clamp", one(), [](In x) { return clamp(x[0], -0.5, 1); });
   add("cast to f64", one(), [](In x) { return cast(x[0], DType::f64); });
@@ -93,6 +96,12 @@ void add_shapes(Table& table) {
   add("reshape", cube, [](In x) { return reshape(x[0], {3, -1}); });
   add("transpose", one(), [](In x) { return transpose(x[0]); });
   add("transpose outer axes", cube, [](In x) { return transpose(x[0], 0, 2); });
+  add(
+      "transpose a stack",
+      [](Size s) {
+        return Inputs{{"x", {2, s.rows, s.width}}};
+      },
+      [](In x) { return transpose(x[0]); });
   add("slice rows", one(), [](In x) { return slice(x[0], 0, x[0].size(0) / 2, x[0].size(0)); });
   add("slice columns", one(), [](In x) { return slice(x[0], 1, x[0].size(1) / 2, x[0].size(1)); });
   add("slice the middle axis", cube, [](In x) { return slice(x[0], 1, 1, 2); });
@@ -295,7 +304,7 @@ void add_training(Table& table) {
   };
   add("pack", Topic::ranks, gradients, [](In x) {
     Tensor bucket = Tensor::empty({x[0].count() + x[1].count()}, x[0].dtype(), x[0].device());
-    pack_gradients(x, {bucket.view(x[0].shape()), bucket.view(x[1].shape(), x[0].count())}, 0.3);
+    backend::pack_gradients(x, {bucket.view(x[0].shape()), bucket.view(x[1].shape(), x[0].count())}, 0.3);
     return bucket;
   });
 }

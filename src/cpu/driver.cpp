@@ -1,6 +1,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "cpu/loops.hpp"
 #include "cpu/product.hpp"
 
 namespace dl::cpu {
@@ -15,7 +16,12 @@ class CpuDriver : public Driver {
 
   void* allocate(size_t bytes) override { return std::aligned_alloc(64, bytes); }
   void release(void* data) override { std::free(data); }
-  void fill(void* data, int byte, size_t bytes) override { std::memset(data, byte, bytes); }
+  void fill(void* data, int byte, size_t bytes) override {
+    const auto fill_run = [&](int64_t first, int64_t count) {
+      std::memset(static_cast<char*>(data) + first, byte, count);
+    };
+    for_each_run(static_cast<int64_t>(bytes), 32 * piece, fill_run);
+  }
   void transfer(void* to, const void* from, size_t bytes) override { std::memmove(to, from, bytes); }
 };
 

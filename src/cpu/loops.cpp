@@ -13,7 +13,7 @@ namespace cpu {
 
 void for_each_run(int64_t items, int64_t step, const std::function<void(int64_t, int64_t)>& body) {
   if (items <= step) return body(0, items);
-#pragma omp parallel for schedule(static)
+#pragma omp parallel for schedule(static) if (items > 4 * step)  // waking the threads takes as long as a few runs
   for (int64_t first = 0; first < items; first += step) body(first, std::min(step, items - first));
 }
 
@@ -27,8 +27,12 @@ void for_each_row_piece(int64_t rows, int64_t cols, const std::function<void(int
   });
 }
 
-// One side is a float or a double.
 void convert_run(Buffer from, Buffer to, int64_t count) {
+  if (from.type != compute_type(from.type) && to.type != compute_type(to.type)) {  // by way of a float or a double
+    return with_compute_type(from.type, [&]<typename C>(C) {
+      convert_run({Input<C>(from, 0, count).data(), dtype_of<C>()}, to, count);
+    });
+  }
   const auto loop = []<typename From, typename To>(const From* __restrict in, To* __restrict out, int64_t n) {
     for (int64_t i = 0; i < n; ++i) out[i] = convert<To>(in[i]);
   };

@@ -79,6 +79,18 @@ C sum_of(int64_t count, Term term) {
   return sum;
 }
 
+// NaN if any of them is.
+template <typename C>
+C largest_of(const C* x, int64_t count) {
+  C largest = -INFINITY, nans = 0;
+#pragma omp simd reduction(max : largest) reduction(+ : nans)
+  for (int64_t i = 0; i < count; ++i) {
+    largest = x[i] > largest ? x[i] : largest;
+    nans += x[i] != x[i] ? 1 : 0;
+  }
+  return nans > 0 ? NAN : largest;
+}
+
 // Hands a part of the work to the loop that does such jobs.
 template <typename Job>
 void delegate(const Job& job) {

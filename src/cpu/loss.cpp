@@ -1,4 +1,5 @@
 // Softmax and the losses.
+#include <algorithm>
 #include <numeric>
 
 #include "cpu/loops.hpp"
@@ -6,25 +7,33 @@
 namespace dl::cpu {
 namespace {
 
-// exp(x - largest) cannot overflow, and the softmax is that over its sum. Fills in the probabilities.
+// exp(x - largest) cannot overflow, and the softmax is that over its sum.
 template <typename C>
 struct RowSoftmax {
-  Largest<C> largest;
-  C log_total;
-
-  RowSoftmax(const C* x, int64_t cols, C* probability) {
-    for (int64_t i = 0; i < cols; ++i) largest = largest + Largest<C>::of(x[i], i);
-    each(cols, [&](int64_t i) { probability[i] = std::exp(x[i] - largest.value); });
-    const C total = sum_of<C>(cols, [&](int64_t i) { return probability[i]; });
-    each(cols, [&](int64_t i) { probability[i] /= total; });
-    log_total = std::log(total);
-  }
-  C log_probability(C x) const { return x - largest.value - log_total; }
+  C largest, log_total;
+  C log_probability(C x) const { return x - largest - log_total; }
 };
 
+// Fills in the probabilities. All the rows share one loop of exp(), since a short row would not fill a vector.
 template <typename C>
-void softmax_row(bool log, int64_t cols, const C* x, const C* dy, C* out) {
-  const RowSoftmax<C> row(x, cols, out);
+std::vector<RowSoftmax<C>> softmax_of_rows(const C* x, int64_t rows, int64_t cols, C* probability) {
+  std::vector<RowSoftmax<C>> measured(rows);
+  for (int64_t r = 0, at = 0; r < rows; ++r, at += cols) {
+    const C largest = measured[r].largest = largest_of(x + at, cols);
+    each(cols, [&](int64_t i) { probability[at + i] = x[at + i] - largest; });
+  }
+  each(rows * cols, [&](int64_t i) { probability[i] = std::exp(probability[i]); });
+  for (int64_t r = 0, at = 0; r < rows; ++r, at += cols) {
+    const C total = sum_of<C>(cols, [&](int64_t i) { return probability[at + i]; });
+    each(cols, [&](int64_t i) { probability[at + i] /= total; });
+    measured[r].log_total = std::log(total);
+  }
+  return measured;
+}
+
+// `out` holds the probabilities, and gets what the job asks for.
+template <typename C>
+void finish_row(RowSoftmax<C> row, bool log, int64_t cols, const C* x, const C* dy, C* out) {
   if (dy == nullptr) {
     if (log) each(cols, [&](int64_t i) { out[i] = row.log_probability(x[i]); });
   } else if (log) {
@@ -41,28 +50,31 @@ bool softmax(const SoftmaxJob& job) {
     for_each_run(job.rows, rows_per_piece(job.cols), [&](int64_t first, int64_t rows) {
       const Input<C> x(job.x, first * job.cols, rows * job.cols), dy(job.dy, first * job.cols, rows * job.cols);
       const Output<C> out(job.out, first * job.cols, rows * job.cols);
-      for (int64_t at = 0; at < rows * job.cols; at += job.cols) {
-        softmax_row<C>(job.log, job.cols, &x[at], job.dy ? &dy[at] : nullptr, &out[at]);
+      const auto measured = softmax_of_rows(x.data(), rows, job.cols, out.data());
+      for (int64_t r = 0, at = 0; r < rows; ++r, at += job.cols) {
+        finish_row<C>(measured[r], job.log, job.cols, &x[at], job.dy ? &dy[at] : nullptr, &out[at]);
       }
     });
   });
   return true;
 }
 
+// Turns the probabilities of row r into its slope, if the job wants one.
 template <typename C>
-LossSums cross_entropy_row(const CrossEntropyJob& job, int64_t r, C* probability) {
-  const Input<C> x(job.logits, r * job.classes, job.classes);
-  const Output<C> slope(job.slope, r * job.classes, job.classes);
-  const RowSoftmax<C> row(x.data(), job.classes, probability);
+LossSums cross_entropy_row(const CrossEntropyJob& job, int64_t r, RowSoftmax<C> row, const C* x, C* p) {
   const int32_t label = job.labels[r];
-  C loss = 0;
-  for (int64_t i = 0; i < job.classes; ++i) {
-    const C wanted = Wanted<C>(C(job.smoothing), job.classes).of(i == label);
-    loss -= fade(row.log_probability(x[i]), wanted);
-    if (job.slope) slope[i] = (probability[i] - wanted) / C(job.rows);
-  }
   if (label < 0 || label >= job.classes) return {.loss = NAN, .bad_row = r};
-  return {.loss = loss, .correct = row.largest.index == label ? 1.0 : 0.0};
+  const Wanted<C> wanted(C(job.smoothing), job.classes);
+  C loss = -fade(row.log_probability(x[label]), wanted.label - wanted.other);
+  if (wanted.other != 0)
+    loss -= sum_of<C>(job.classes, [&](int64_t i) { return wanted.other * row.log_probability(x[i]); });
+  if (job.slope) {
+    const C of_label = p[label], rows = C(job.rows);
+    each(job.classes, [&](int64_t i) { p[i] = (p[i] - wanted.other) / rows; });
+    p[label] = (of_label - wanted.label) / rows;
+  }
+  const bool correct = x[label] == row.largest && std::find(x, x + label, row.largest) == x + label;
+  return {.loss = loss, .correct = correct ? 1.0 : 0.0};
 }
 
 // Adds up what sum_run(first, count) gives for each run.
@@ -75,9 +87,15 @@ LossSums sum_runs(int64_t items, int64_t step, const std::function<LossSums(int6
 bool cross_entropy(const CrossEntropyJob& job) {
   with_compute_type(job.logits.type, [&]<typename C>(C) {
     const LossSums sums = sum_runs(job.rows, rows_per_piece(4 * job.classes), [&](int64_t first, int64_t rows) {
-      std::vector<C> probability(job.classes);
+      const int64_t cols = job.classes;
+      const Input<C> x(job.logits, first * cols, rows * cols);
+      const Output<C> slope(job.slope, first * cols, rows * cols);
+      std::vector<C> space(job.slope ? 0 : rows * cols);
+      C* p = job.slope ? slope.data() : space.data();
+      const auto measured = softmax_of_rows(x.data(), rows, cols, p);
       LossSums part;
-      for (int64_t r = first; r < first + rows; ++r) part = part + cross_entropy_row(job, r, probability.data());
+      for (int64_t r = 0; r < rows; ++r)
+        part = part + cross_entropy_row(job, first + r, measured[r], &x[r * cols], p + r * cols);
       return part;
     });
     note_bad_label(sums, job.labels, job.classes, job.outputs.faults);

@@ -46,7 +46,7 @@ void backward_row(const NormBackwardJob& job, int64_t row, const C* gain, C* dga
 }
 
 bool norm_backward(const NormBackwardJob& job) {
-  const int64_t cols = job.shape.cols, step = std::max<int64_t>(32, rows_per_piece(cols));
+  const int64_t cols = job.shape.cols, step = std::max(std::min<int64_t>(32, job.shape.rows / 8), rows_per_piece(cols));
   with_compute_type(job.x.type, [&]<typename C>(C) {
     const Input<C> gain(job.gain, 0, cols);
     const int64_t part_count = divide_up(job.shape.rows, step);

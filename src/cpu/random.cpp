@@ -24,7 +24,10 @@ bool gather(const GatherJob& job) {
 bool draw(const RandomJob& job) {
   for_each_run(job.count, piece, [&](int64_t first, int64_t count) {
     const Output<double> out(job.out, first, count);
-    for (int64_t i = 0; i < count; ++i) out[i] = job.draw(first + i);
+    if (!job.normal) return each(count, [&](int64_t i) { out[i] = job.draw(first + i); });
+    double pairs[2 * piece];  // the hash does not vectorise, and must not keep the logarithm and the cosine from it
+    for (int64_t i = 0; i < 2 * count; ++i) pairs[i] = random_uniform(job.key, 2 * first + i);
+    each(count, [&](int64_t i) { out[i] = job.spread * box_muller(pairs[2 * i], pairs[2 * i + 1]) + job.low; });
   });
   return true;
 }

@@ -1,7 +1,8 @@
-// The optimizers.
+// The optimizers, and the scaling of gradients before them.
 #include <numeric>
 
 #include "cpu/loops.hpp"
+#include "device/pack_job.hpp"
 
 namespace dl::cpu {
 namespace {
@@ -48,7 +49,20 @@ bool update(const UpdateJob& job) {
   return true;
 }
 
-const Loops update_loops{update};
+bool pack(const PackJob& job) {
+  with_compute_type(job.type, [&]<typename C>(C) {
+    for (int p = 0; p < job.piece_count; ++p) {
+      const auto* from = static_cast<const C*>(job.pieces[p].from);
+      auto* to = static_cast<C*>(job.pieces[p].to);
+      for_each_run(job.pieces[p].count, piece, [&, factor = job.factor<C>()](int64_t first, int64_t count) {
+        for (int64_t i = first; i < first + count; ++i) to[i] = weighted(from[i], factor);
+      });
+    }
+  });
+  return true;
+}
+
+const Loops update_loops{update, pack};
 
 }  // namespace
 }  // namespace dl::cpu

@@ -15,14 +15,22 @@
 
 namespace dl {
 
-// to = from, converted. With a mask, only where that is not 0.
+// to = from, converted.
 struct CopyJob {
   static constexpr const char* name = "copy";
   Extents extents;
-  Strided to, from, mask;
+  Strided to, from;
 
   // The narrowest type that loses nothing on the way.
   DType through() const { return compute_type(from.buffer ? from.buffer.type : DType::f64); }
+};
+
+// out = a where the mask, of bytes, is not 0, and else b. A buffer of a or b has the type of out.
+struct WhereJob {
+  static constexpr const char* name = "where";
+  Extents extents;
+  Strided mask, a, b;
+  Buffer out;
 };
 
 // out = f(a, b). Or with dy, da and db are dy times f's derivatives, as large as dy; either may be left out.
@@ -34,6 +42,14 @@ struct BinaryJob {
   Buffer out, dy, da, db;
 
   DType type() const { return a.buffer ? a.buffer.type : b.buffer.type; }
+
+  // Whether it is a test of bytes, such as masks, which needs no wider type to compute in.
+  bool tests_bytes() const {
+    bool is_test = false;
+    function.visit([&]<typename F>(F) { is_test = math::is_test<F>; });
+    const auto is_byte = [](const Strided& x) { return convert<uint8_t>(x.constant) == x.constant; };
+    return is_test && type() == DType::u8 && is_byte(a) && is_byte(b);
+  }
 };
 
 // out = f(x), or with dy, out = dy f'(x).

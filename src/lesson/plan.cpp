@@ -12,6 +12,8 @@ Plan plan_for(int day, Device device) {
   const auto sizes = [&](Sizes all) { return Sizes(all.begin(), all.end() - (device == Device::cuda ? 0 : 1)); };
   const Sizes elements = sizes({{7, 13}, {8, 32}, {2, 1025}, {67, 264}});
   const Sizes rows = sizes({{7, 13}, {8, 64}, {2, 1031}, {67, 10}, {300, 520}});
+  Sizes many_rows = rows;  // with enough for a block of threads on each multiprocessor
+  many_rows.push_back({device == Device::cuda ? 50'003 : 1031, 2});
   const Sizes products = sizes({{7, 13, 5}, {128, 32, 128}, {130, 40, 72}, {257, 259, 261}});
   const Sizes layers = sizes({{7, 13, 5}, {19, 72, 40}, {257, 259, 261}});
   const Sizes blocks = sizes({{7, 13, 5}, {19, 40, 72}, {150, 72, 136}});
@@ -30,9 +32,10 @@ Plan plan_for(int day, Device device) {
     case 2: return {{unary}, elements, both, memory, {{"silu", huge, 2, 3}, gelu}};
     case 3: return {{gate}, elements, both, memory, {geglu}};
     case 4: return {{arithmetic, unary, gate}, elements, both, memory, {add, multiply, gelu, geglu, swiglu}};
-    case 5: return {{reduction}, rows, both, memory,
-                    {{"sum", large, 1, 0}, {"sum of rows", large, 1, 0}, {"sum of columns", large, 1, 0}}};
-    case 6: return {{softmax}, rows, both, memory, {{"softmax of rows", large, 2, 3}, {"cross_entropy", large, 1, 1, true}}};
+    case 5: return {{reduction, shape}, rows, both, memory,
+                    {{"sum", large, 1, 0}, {"sum of rows", large, 1, 0}, {"sum of columns", large, 1, 0}, {"transpose", large, 2, 0}}};
+    case 6: return {{softmax}, many_rows, both, memory,
+                    {{"softmax of rows", large, 2, 3}, {"cross_entropy", large, 1, 1, true}, {"cross_entropy", {1 << 22, 10}, 1, 1, true}}};
     case 7: return {{loss}, rows, f32, memory, {{"mse", large, 2, 1, true}, {"binary_cross_entropy", large, 2, 1, true}}};
     case 8: return {{norm}, rows, both, memory, {{"rms_norm", large, 2, 3}, {"layer_norm", large, 2, 3}}};
     case 9: return {{product}, products, f32, compute, {matmul}};

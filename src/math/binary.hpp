@@ -48,12 +48,20 @@ struct Minimum {
   template <typename C> HOST_DEVICE C by_a(C a, C b) const { return Maximum{}.by_a(b, a); }
   template <typename C> HOST_DEVICE C by_b(C a, C b) const { return by_a(b, a); }
 };
+template <bool from_above>
+struct Limit {  // half of a clamp: an `a` that is on the limit b keeps its whole gradient
+  static constexpr const char* name = "clamp";
+  template <typename C> HOST_DEVICE C value(C a, C b) const { return by_b(a, b) != 0 ? b : a; }
+  template <typename C> HOST_DEVICE C by_a(C a, C b) const { return 1 - by_b(a, b); }
+  template <typename C> HOST_DEVICE C by_b(C a, C b) const { return (from_above ? a > b : a < b) ? 1 : 0; }
+};
 
 // A test gives 0 or 1, so it is flat wherever it has a slope at all.
 struct Test {
   template <typename C> HOST_DEVICE C by_a(C, C) const { return 0; }
   template <typename C> HOST_DEVICE C by_b(C, C) const { return 0; }
 };
+template <typename F> constexpr bool is_test = std::is_base_of_v<Test, F>;
 struct Less : Test {
   static constexpr const char* name = "less";
   template <typename C> HOST_DEVICE C value(C a, C b) const { return a < b ? 1 : 0; }
@@ -84,7 +92,7 @@ struct Xor : Test {
 };
 // clang-format on
 
-using BinaryFunction =
-    OneOf<Add, Subtract, Multiply, Divide, Power, Maximum, Minimum, Less, LessOrEqual, Equal, NotEqual, And, Or, Xor>;
+using BinaryFunction = OneOf<Add, Subtract, Multiply, Divide, Power, Maximum, Minimum, Limit<false>, Limit<true>, Less,
+                             LessOrEqual, Equal, NotEqual, And, Or, Xor>;
 
 }  // namespace dl::math

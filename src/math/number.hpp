@@ -59,9 +59,10 @@ struct SmallFloat {
     const uint32_t sign = same_bits<uint32_t>(value) >> 31;
     const uint32_t magnitude = same_bits<uint32_t>(value) & 0x7fffffff;
     // Adding just under a half, and one more if the kept part is odd, rounds to nearest with ties to even.
-    const uint32_t rounded = (magnitude + (1U << (dropped - 1)) - 1 + ((magnitude >> dropped) & 1)) >> dropped;
-    uint32_t code = rounded - ((127 - bias) << fraction_bits);
-    if (bias != 127 && magnitude < (128 - bias) << 23) {  // subnormal: the addition does the rounding
+    const auto rounded = [](uint32_t x) { return (x + (1U << (dropped - 1)) - 1 + ((x >> dropped) & 1)) >> dropped; };
+    if constexpr (exponent_bits == 8) return rounded(value == value ? same_bits<uint32_t>(value) : nan_code << dropped);
+    uint32_t code = rounded(magnitude) - ((127 - bias) << fraction_bits);
+    if (magnitude < (128 - bias) << 23) {  // subnormal: the addition does the rounding
       code = same_bits<uint32_t>(std::fabs(value) + same_bits<float>(subnormal_base)) - subnormal_base;
     }
     code = (code < overflow_code ? code : overflow_code) | sign << (width - 1);
@@ -132,9 +133,10 @@ template <typename To, typename From>
 HOST_DEVICE To convert(From from) {
   const auto value = static_cast<Compute<From>>(from);
   if constexpr (std::is_integral_v<To>) {
-    constexpr double lowest = std::is_signed_v<To> ? -2147483648.0 : 0.0;
-    constexpr double highest = lowest + static_cast<double>((int64_t{1} << 8 * sizeof(To)) - 1);
-    const double whole = value == value ? value : 0;
+    using Exact = std::conditional_t<sizeof(To) == 1, Compute<From>, double>;
+    constexpr Exact lowest = std::is_signed_v<To> ? -2147483648.0 : 0.0;
+    constexpr Exact highest = lowest + static_cast<Exact>((int64_t{1} << 8 * sizeof(To)) - 1);
+    const Exact whole = value == value ? value : 0;
     return static_cast<To>(whole < lowest ? lowest : whole > highest ? highest : whole);
   } else if constexpr (std::is_class_v<To> && std::is_same_v<Compute<From>, double>) {
     return To(round_to_odd(value));

@@ -27,10 +27,12 @@ HOST_DEVICE double random_uniform(uint64_t key, uint64_t i) {
   return static_cast<double>(random_bits(key, i) >> 11) * 0x1p-53;
 }
 
-// Mean 0 and deviation 1, by the Box-Muller transform.
+// Two uniform numbers make one with mean 0 and deviation 1, by the Box-Muller transform.
+HOST_DEVICE double box_muller(double u, double v) {
+  return std::sqrt(-2 * std::log(1 - u)) * std::cos(6.2831853071795865 * v);
+}
 HOST_DEVICE double random_normal(uint64_t key, uint64_t i) {
-  const double radius = std::sqrt(-2 * std::log(1 - random_uniform(key, 2 * i)));
-  return radius * std::cos(6.2831853071795865 * random_uniform(key, 2 * i + 1));
+  return box_muller(random_uniform(key, 2 * i), random_uniform(key, 2 * i + 1));
 }
 
 // A source of keys that lives on the device, so that a replayed step draws new ones.

@@ -1,4 +1,5 @@
-// What a reduction carries along. Each kind starts empty, and `+` merges two of them in any grouping.
+// What a reduction carries along. Each kind starts empty. add() takes in element number i, which comes after all that
+// it has, and `+` merges two of them in any grouping.
 #pragma once
 
 #include "math/dtype.hpp"
@@ -10,7 +11,7 @@ enum class Reduction { sum, max, argmax };
 template <typename C>
 struct Total {
   C value = 0;
-  HOST_DEVICE static Total of(C x, int64_t) { return {x}; }
+  HOST_DEVICE void add(C x, int64_t) { value += x; }
   HOST_DEVICE Total operator+(Total other) const { return {value + other.value}; }
   HOST_DEVICE double result(Reduction) const { return value; }
 };
@@ -19,8 +20,10 @@ struct Total {
 template <typename C>
 struct Largest {
   C value = -INFINITY;
-  int64_t index = INT64_MAX;
-  HOST_DEVICE static Largest of(C x, int64_t i) { return {x, i}; }
+  int64_t index = 0;  // which is right if nothing ever beats -inf
+  HOST_DEVICE void add(C x, int64_t i) {
+    if (!(x <= value) && value == value) *this = {x, i};
+  }
   HOST_DEVICE Largest operator+(Largest other) const {
     const bool is_nan = value != value, tie = value == other.value || (is_nan && other.value != other.value);
     return (tie ? index < other.index : is_nan || value > other.value) ? *this : other;
@@ -29,11 +32,5 @@ struct Largest {
     return kind == Reduction::argmax ? static_cast<double>(index) : value;
   }
 };
-
-// Calls `body` with an empty one of the kind that this reduction of this type needs.
-template <typename Body>
-void with_reduction(Reduction kind, DType type, Body body) {
-  with_compute_type(type, [&]<typename C>(C) { kind == Reduction::sum ? body(Total<C>{}) : body(Largest<C>{}); });
-}
 
 }  // namespace dl

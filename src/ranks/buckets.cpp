@@ -4,43 +4,14 @@
 
 #include "autograd/graph.hpp"
 #include "backend/fused.hpp"
-#include "cpu/loops.hpp"
-#include "ranks/pack_job.hpp"
 
 namespace dl {
 namespace {
-
-bool pack_on_cpu(const PackJob& job) {
-  with_compute_type(job.type, [&]<typename C>(C) {
-    for (int p = 0; p < job.piece_count; ++p) {
-      const auto* from = static_cast<const C*>(job.pieces[p].from);
-      auto* to = static_cast<C*>(job.pieces[p].to);
-      cpu::for_each_run(job.pieces[p].count, cpu::piece, [&, factor = job.factor<C>()](int64_t first, int64_t count) {
-        for (int64_t i = first; i < first + count; ++i) to[i] = weighted(from[i], factor);
-      });
-    }
-  });
-  return true;
-}
-
-const cpu::Loops loops{pack_on_cpu};
 
 // Places are aligned as tensors of their own would be. The gaps between them hold zeros.
 int64_t room_for(const Parameter& parameter) { return round_up(parameter.master().count(), 64); }
 
 }  // namespace
-
-void pack_gradients(const std::vector<Tensor>& gradients, const std::vector<Tensor>& places, double share,
-                    const Tensor& loss_scale) {
-  std::vector<Tensor> wide;
-  std::vector<PackPiece> pieces;
-  for (size_t i = 0; i < places.size(); ++i) {
-    wide.push_back(backend::cast(gradients[i], places[i].dtype()));
-    pieces.push_back({wide[i].buffer().data, places[i].buffer().data, places[i].count()});
-  }
-  backend::run(places[0].device(), PackJob{places[0].dtype(), pieces.data(), static_cast<int>(pieces.size()), share,
-                                           loss_scale.data<LossScale>()});
-}
 
 // Backward reaches the last layer first. The buckets are fixed here, not filled in the order that gradients come,
 // since a rank with fewer rows may run other kernels and see another order.
@@ -90,7 +61,7 @@ void Buckets::send_full_buckets() {
     Bucket& bucket = buckets_[sent_];
     if (!std::all_of(bucket.arrived.begin(), bucket.arrived.end(), std::mem_fn(&Tensor::defined))) return;
     backend::finish_weight_gradients();
-    pack_gradients(bucket.arrived, bucket.places, share_(), bucket.leaves[0]->loss_scale);
+    backend::pack_gradients(bucket.arrived, bucket.places, share_(), bucket.leaves[0]->loss_scale);
     std::fill(bucket.arrived.begin(), bucket.arrived.end(), Tensor());
     // If one rank's loss is not finite, all must skip the update. The flag is 0 or 1, so its halves add up as i32.
     if (sent_ == 0) all_reduce_.start({&driver(bucket.all.device()).faults->loss_not_finite, DType::i32}, 2);

@@ -6,10 +6,6 @@
 
 namespace dl {
 
-// Each of `places` gets its gradient, times `share` and divided by the loss scale if there is one.
-void pack_gradients(const std::vector<Tensor>& gradients, const std::vector<Tensor>& places, double share,
-                    const Tensor& loss_scale = {});
-
 // While one of these lives, backward() hands it the parameters' gradients. Each must get exactly one in a pass.
 class Buckets {
  public:

@@ -64,8 +64,10 @@ void* allocate(Device device, size_t bytes) {
   return data;
 }
 
+// The block goes ahead of others of its size, as it is the likeliest to be in a cache.
 void give_back(Device device, size_t bytes, void* data) {
-  allocator(device).blocks.emplace(bytes, data);
+  Blocks& blocks = allocator(device).blocks;
+  blocks.emplace_hint(blocks.lower_bound(bytes), bytes, data);
   allocator(device).use.cached += bytes;
 }
 
