@@ -73,7 +73,7 @@ __global__ void glu_forward(GluForwardJob job) {
   const PackPlace<N> place(job.rows, job.cols);
   if (place.left <= 0) return;
   const int64_t at = place.row * job.stride + place.col;
-  const auto gate = Loaded<T>(job.gate.as<T>() + at, place.left), up = Loaded<T>(job.up.as<T>() + at, place.left);
+  const auto gate = Loaded<T, N>(job.gate.as<T>() + at, place.left), up = Loaded<T, N>(job.up.as<T>() + at, place.left);
   Pack<float, N> y;
   with_activation<T>(job.activation, [&](auto f) {
 #pragma unroll
@@ -87,8 +87,8 @@ __global__ void glu_backward(GluBackwardJob job) {
   const PackPlace<N> place(job.rows, job.cols);
   if (place.left <= 0) return;
   const int64_t at = place.row * job.stride + place.col;
-  const auto gate = Loaded<T>(job.gate.as<T>() + at, place.left), up = Loaded<T>(job.up.as<T>() + at, place.left);
-  const auto dy = Loaded<T>(job.dy.as<T>() + place.row * job.cols + place.col, place.left);
+  const auto gate = Loaded<T, N>(job.gate.as<T>() + at, place.left), up = Loaded<T, N>(job.up.as<T>() + at, place.left);
+  const auto dy = Loaded<T, N>(job.dy.as<T>() + place.row * job.cols + place.col, place.left);
   Pack<float, N> dgate, dup;
   with_activation<T>(job.activation, [&](auto f) {
 #pragma unroll
@@ -320,8 +320,9 @@ const Day day(4, "SwiGLU, 16-bit types, wide loads",
                  launch_binary, launch_copy, launch_where}}});
 
 // Exercises.
-// 1. Copy glu_forward and its launcher, with 2 and then 4 in place of pack_size<T>. How much of the gain does each
-//    bring in bf16?
+// 1. Copy Loaded, glu_forward and its launcher, and give the last two 2 and then 4 in place of pack_size<T>. How much
+// of
+//    the gain does each bring in bf16?
 // 2. Use store_aligned() in place of store_pack(). Which of ./lesson's shapes breaks it, and why?
 
 }  // namespace

@@ -103,7 +103,8 @@ const Day day(7, "squared error, Huber, binary cross-entropy",
                {"wide", "a pack at a time", {launch_packs}}});
 
 // Exercises.
-// 1. Keep a thread's whole sum in a float, in a copy of version 1. From how many elements on is the mean wrong?
+// 1. Suppose that version 1 kept each thread's sum in a float, and every term were 1. From how many elements on would
+//    the mean be wrong? And version 2, with a thousand blocks?
 // 2. Do version 2 in two kernels: one writes each block's sum to a workspace(), and one block adds those.
 
 }  // namespace

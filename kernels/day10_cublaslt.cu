@@ -161,7 +161,9 @@ const Day day(
     75);
 
 // Exercises.
-// 1. Write an epilogue for f32 with a thread for each element, and compare it with this one.
+// 1. Write an epilogue for f32 with a thread for each element. ./lesson times it with a product, so compare it with
+// this
+//    one by ./train_mlp bench medium --precision f32 --profile.
 // 2. Compare ./train_mlp bench 784,1024,2816,4,10,4096,swiglu with a hidden size of 2815, under --kernels 10=library
 //    and 10=padded.
 

@@ -141,7 +141,8 @@ bool pays(const Offer<15>& offer) {
   const auto hidden = static_cast<double>(offer.hidden), outputs = static_cast<double>(offer.outputs);
   const bool aligned = (offer.inputs | offer.hidden | offer.outputs) % 8 == 0;  // or else the library is slow too
   const double per_weight = aligned ? 0.05 : 0.02;
-  if (offer.hidden == 0) return rows * (per_weight * inputs * outputs - 4 * (inputs + outputs)) < 10e6;
+  const double spared = offer.normed ? inputs : std::fmin(inputs, 1024);  // longer rows leave too few blocks loading
+  if (offer.hidden == 0) return rows * (per_weight * inputs * outputs - 4 * (spared + outputs)) < 10e6;
   return rows * per_weight * (offer.gated ? 3 : 2) * inputs * hidden < 24e6;
 }
 

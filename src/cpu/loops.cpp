@@ -36,7 +36,7 @@ void convert_run(Buffer from, Buffer to, int64_t count) {
   const auto loop = []<typename From, typename To>(const From* __restrict in, To* __restrict out, int64_t n) {
     for (int64_t i = 0; i < n; ++i) out[i] = convert<To>(in[i]);
   };
-  for_each_run(count, 8 * piece, [&](int64_t first, int64_t n) {
+  const auto run = [&](int64_t first, int64_t n) {
     const bool widening = to.type == compute_type(to.type);
     with_compute_type(widening ? to.type : from.type, [&]<typename C>(C) {
       with_type(widening ? from.type : to.type, [&]<typename T>(T) {
@@ -44,7 +44,8 @@ void convert_run(Buffer from, Buffer to, int64_t count) {
         loop(from.as<C>() + first, to.as<T>() + first, n);
       });
     });
-  });
+  };
+  for_each_run(count, 8 * piece, std::cref(run));  // a copy would be allocated, and this is called for every row
 }
 
 }  // namespace cpu
