@@ -1,7 +1,7 @@
 // Day 16, second part: a whole block's backward pass in one kernel. Read whole_backward.cuh beside it.
 //
-// Forward kept nothing but x, so this kernel makes gate and up again: a third more arithmetic, and the hidden
-// layer never goes to memory.
+// Forward kept nothing but x and each row's 1 / rms, so this kernel makes gate and up again: a third more arithmetic,
+// and the hidden layer never goes to memory.
 //
 // Formula. With r a row's 1 / rms, and E = expand * gain as it is in shared memory, z = r x E^T. The kernel keeps r dz
 // rather than dz, since that is what both of its uses want. So its g is r times day 8's:
@@ -50,9 +50,8 @@ struct RowTiles {
 template <typename T, int W>
 __device__ __forceinline__ Sums<16, W> through_slice(const WholeBlockBackwardJob& job, uint64_t key,
                                                      const SliceWeights<T, W>& weights, const RowTiles<T, W>& own,
-                                                     int top, int first_unit, int units) {
+                                                     RowFactors inverse_rms, int top, int first_unit, int units) {
   const RowsOf<W, T> x(own.x);
-  const RowFactors inverse_rms = measure_rows<T>(x.held, job.x.cols, job.weights.eps);
   const Squares<K::down, true, T> expand(weights.expand);
   Sums<16, W> g;
 #pragma unroll 1
@@ -120,10 +119,11 @@ __global__ void __launch_bounds__(block_size, 1)
         prefetch_rows<T>(job.dy, top + rows_per_turn);
         if (first_unit > 0) prefetch_rows<T>(job.dx, top);
       }
+      const RowFactors inverse_rms = kept_factors(job, top);
       wait_for_rows();
       // Half the warps start late, so that some multiply while others apply the gate.
       if (W <= 64 && threadIdx.x >= 128) idle_for(115 * units / chunk_units);
-      const Sums<16, W> g = through_slice(job, key, weights, own, top, first_unit, units);
+      const Sums<16, W> g = through_slice(job, key, weights, own, inverse_rms, top, first_unit, units);
       __syncthreads();
       if (sums.unit < units) sums.add(all);
       __syncthreads();

@@ -151,8 +151,9 @@ __global__ void __launch_bounds__(block_size, tall_backward_blocks(W))
     prefetch_rows<T>(job.x, top);
     job.dy.type == DType::f32 ? prefetch_rows<float>(job.dy, top) : prefetch_rows<T>(job.dy, top);
   };
+  const bool goes_to_input = job.dx || job.weights.gain;  // a model's first layer does not
   prefetch_both(blockIdx.x * block_rows + own_top);
-  tiles.load(job.weights);
+  if (goes_to_input) tiles.load(job.weights);
   wait_for_previous_kernel();
   Sums<16, W> dweight;
   Sums<16, 8> dbias;
@@ -163,7 +164,7 @@ __global__ void __launch_bounds__(block_size, tall_backward_blocks(W))
                               : load_rows<32>(own_dy, job.dy, top);
     wait_for_rows();
     HeldRows<W> dx;
-    if (job.dx || job.weights.gain) dx = input_gradient<T, W>(job, tiles.weight, own_x, own_dy);
+    if (goes_to_input) dx = input_gradient<T, W>(job, tiles.weight, own_x, own_dy);
     __syncthreads();
     if (own_top < outputs) {
       dweight.template add_product<K::down, K::down>(dy.col_range(own_top, 16), tiles.x, block_rows / 16);

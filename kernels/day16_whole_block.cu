@@ -34,7 +34,7 @@ __device__ __forceinline__ Sums<16, W> through_slice(const WholeBlockJob& job, u
                                                      const SliceWeights<T, W>& weights, Tile<T> tile, int top,
                                                      int first_unit) {
   const RowsOf<W, T> x(tile);
-  const RowFactors inverse_rms = measure_rows<T>(x.held, job.x.cols, job.weights.eps);
+  const RowFactors inverse_rms = measure_and_keep<T>(job, x.held, top);
   const Squares<K::across, true, T> down(weights.down);
   const int units = min(weights.down.cols, job.layer.units - first_unit);
   Sums<16, W> y;

@@ -212,7 +212,7 @@ const Day day(
 // Exercises.
 // 1. Make Fp8Range::scale() return 1, and train with --precision fp8, at the default batch and at 4096. The loss is a
 //    mean over the batch: which of normed, expand, down, h, dy and dz does that push out of its range?
-// 2. Take the swizzle out of fp8_tiles.cuh. How many threads then meet in one bank, and what does ./lesson 17 say?
+// 2. Take the swizzle out of fp8_tiles.cuh. How many threads then meet in one bank? Why does ./lesson 17 hardly notice?
 
 }  // namespace
 }  // namespace dl::gpu

@@ -14,7 +14,7 @@
 // Those sums are still only a slice's. Day 16 went over the slices one after another, and at each paid for loading
 // weights and for writing a part from every multiprocessor. Here each block keeps to one slice. A *crew* has a
 // block for each slice, and they go through the same rows at the same time, so only one of them waits for memory. Each
-// leaves its slice's share of dx, and a last kernel adds the shares.
+// leaves its slice's share of g. A last kernel adds the shares and goes on to dx, once for all of them.
 #include <algorithm>
 
 #include "hopper_block.cuh"
@@ -40,7 +40,7 @@ struct Sizes {
   static constexpr int dz_cols = halves * units, hidden_cols = dz_cols + units;
 };
 
-// A team's rows. dx leaves from the place of x.
+// A team's rows. Its result leaves from the place of x.
 template <int W>
 struct Stage {
   static constexpr int boxes = W / RowBox::cols;
@@ -147,20 +147,44 @@ __device__ __forceinline__ Sums<16, W> through_expand(Tile<Number, pitch> hidden
   return g;
 }
 
-// One round of a team, from x and dy in their boxes to dx in x's. It calls meanwhile() once, early on.
+template <int W>
+__device__ __forceinline__ HeldRows<W> rows_of(RowBox* boxes) {
+  HeldRows<W> rows;
+#pragma unroll
+  for (int step = 0; step < W / 16; ++step) rows.squares[step][0] = Square{boxes, 16 * step}.load();
+  return rows;
+}
+
+// The slice's share of g. But a slice that is the whole layer goes on to dx.
+template <int W>
+__device__ __forceinline__ HeldRows<W> result_of(Sums<16, W>& g, Stage<W>& stage, RowFactors inverse_rms, int width) {
+  HeldRows<W> result;
+  if (gridDim.x == 1) {
+    through_norm<Number>(g, rows_of<W>(stage.x), inverse_rms, width);
+#pragma unroll
+    for (int step = 0; step < W / 16; ++step)
+      result.squares[step][0] = plus_sums<Number>(Square{stage.dy, 16 * step}.load(), g, step);
+  } else {
+#pragma unroll
+    for (int step = 0; step < W / 16; ++step) result.squares[step][0] = rounded_square<Number>(g, step);
+  }
+  return result;
+}
+
+// One round of a team, from x and dy in their boxes to its result in x's. It calls meanwhile() once, early on.
 template <int W, bool gated, typename Meanwhile>
 __device__ __forceinline__ void take_round(const WholeBlockBackwardJob& job, uint64_t key, const Work& work,
                                            Buffers<W, gated>& buffers, int team, int round, Meanwhile meanwhile) {
   TeamBuffers<W, gated>& own = buffers.of_team[team];
   Stage<W>& stage = own.stages[round % 2];
+  const int top = work.top(round, team) + own_top();
+  const RowFactors inverse_rms = kept_factors(job, top);
+  if (top + work.top_step() < job.x.rows) prefetch(job.inverse_rms + top + work.top_step());
   own.landed[round % 2].wait_for_round(round / 2);
-  HeldRows<W> x;
-#pragma unroll
-  for (int step = 0; step < W / 16; ++step) x.squares[step][0] = Square{stage.x, 16 * step}.load();
-  const RowFactors inverse_rms = measure_rows<Number>(x, job.x.cols, job.weights.eps);
+  const HeldRows<W> x = rows_of<W>(stage.x);
 #pragma unroll 1
   for (int chunk = 0; chunk < work.chunks; ++chunk) {
-    const UnitIndex index{work.top(round, team) + own_top(), work.first_unit + chunk * chunk_units, job.layer.units};
+    const UnitIndex index{top, work.first_unit + chunk * chunk_units, job.layer.units};
     through_gate(job.layer, key, index, buffers.weights[chunk], x, stage.dy, inverse_rms,
                  own.hidden.tile().row_range(own_top(), 16), chunk);
     if (chunk == 0) meanwhile();
@@ -170,16 +194,10 @@ __device__ __forceinline__ void take_round(const WholeBlockBackwardJob& job, uin
   own.full.wait_for_round(round);  // the team reads `hidden` too
   Sums<16, W> g = through_expand(own.hidden.tile(), buffers.weights, work.chunks);
   own.empty.arrive();
-  through_norm<Number>(g, x, inverse_rms, job.x.cols);
-  HeldRows<W> dx;
+  const HeldRows<W> result = result_of(g, stage, inverse_rms, job.x.cols);
+  own.empty.wait_for_round(round);  // the summer is done with x, which the result now replaces
 #pragma unroll
-  for (int step = 0; step < W / 16; ++step) {
-    const bool adds_dy = blockIdx.x + 1 == gridDim.x;  // the last slice, which may have less to do
-    dx.squares[step][0] = plus_sums<Number>(adds_dy ? Square{stage.dy, 16 * step}.load() : Fragment{}, g, step);
-  }
-  own.empty.wait_for_round(round);  // the summer is done with x, which dx now replaces
-#pragma unroll
-  for (int step = 0; step < W / 16; ++step) store_fragment(Square{stage.x, 16 * step}, dx.squares[step][0]);
+  for (int step = 0; step < W / 16; ++step) store_fragment(Square{stage.x, 16 * step}, result.squares[step][0]);
   publish_writes();
 }
 
@@ -195,7 +213,7 @@ __device__ __forceinline__ void take_rows(const WholeBlockBackwardJob& job, cons
     if (!leads || round >= work.rounds) return;
     Stage<W>& stage = own.stages[round % 2];
     Barrier& landed = own.landed[round % 2];
-    wait_until_sent();  // the dx of two rounds before is in x's box
+    wait_until_sent();  // the result of two rounds before is in x's box
     landed.arrive_and_announce(2 * sizeof(RowBox));
     copy_box<1>(stage.x[box], maps.x, work.top(round, team), left, landed);
     copy_box<1>(stage.dy[box], maps.dy, work.top(round, team), left, landed);
@@ -205,7 +223,7 @@ __device__ __forceinline__ void take_rows(const WholeBlockBackwardJob& job, cons
   const uint64_t key = dropout_key(job.layer);
   for (int round = 0; round < work.rounds; ++round) {
     take_round(job, key, work, buffers, team, round, [&] { fetch(round + 1); });
-    sync_team(1 + team, team_threads);  // all of dx is in its boxes
+    sync_team(1 + team, team_threads);  // all of the result is in its boxes
     const int top = blockIdx.x * maps.share_rows + work.top(round, team);
     if (leads) send_box(maps.shares, top, left, own.stages[round % 2].x[box]);
   }
@@ -293,11 +311,11 @@ bool launch_hopper_block_backward(const WholeBlockBackwardJob& job) {
            const StandIns given(job, slices);
            // `parts` has a row for each multiprocessor, and each crew fills one.
            const int crews = *job.part_count = std::clamp(job.parts.rows / slices, 1, given.share_rows / block_rows);
-           launch_add_up(given.x, job.x);
-           launch_add_up(given.dy, job.dy);
+           launch_copy(given.x, job.x);
+           launch_copy(given.dy, job.dy);
            launch(hopper_block_backward<W(), gated()>, dim3(slices, crews), Block(block_threads, bytes).overlapping(),
                   job, Maps(given), slice);
-           launch_add_up(job.dx, given.shares, slices, given.share_rows);
+           slices == 1 ? launch_copy(job.dx, given.shares) : launch_finish(job, given, slices);
          });
 }
 

@@ -174,12 +174,7 @@ __device__ __forceinline__ void hand_over(const WarpgroupSums& sums, T* tile) {
   const Tile<T> own{tile + threadIdx.x / 32 * 16 * sums_stride, 16, tile_cols, sums_stride};
 #pragma unroll
   for (int square = 0; square < tile_cols / 16; ++square) {
-    Fragment f;
-    for (int q = 0; q < 4; ++q) {
-      const float* pair = &sums.of[0][2 * square + q / 2][q % 2 * 2];
-      f.words[q] = pack_pair<T>(pair[0], pair[1]);
-    }
-    store_fragment(own.col_range(16 * square, 16), f);
+    store_fragment(own.col_range(16 * square, 16), rounded_square<T>(sums, square));
   }
 }
 

@@ -34,7 +34,7 @@ template <int W, bool gated>
 __device__ __forceinline__ Sums<16, W> through_slice(const WholeBlockJob& job, uint64_t key, const HeldRows<W>& x,
                                                      ChunkWeights<W, gated>* weights, int top, int first_unit,
                                                      int chunks) {
-  const RowFactors inverse_rms = measure_rows<Number>(x, job.x.cols, job.weights.eps);
+  const RowFactors inverse_rms = measure_and_keep<Number>(job, x, top);
   Sums<16, W> y;
   collect(y);
 #pragma unroll 1
@@ -105,7 +105,7 @@ bool accept_hopper_block(const Offer<18>& offer) {
   if (slices == 0) return false;
   if (offer.forced) return is_chosen(18, "whole");
   const bool aligned = (offer.inputs | offer.hidden) % 8 == 0;
-  return offer.rows / card().multiprocessors >= 26 + (aligned ? 15 : 4) * slices;
+  return offer.rows / card().multiprocessors >= 30 + (aligned ? 8 : 4) * slices;
 }
 
 #else  // Other cards, and the simulated device, leave these jobs to day 16.

@@ -1,5 +1,5 @@
 // Part of day 18: what comes before and after its whole backward kernel. The accelerator wants every row to start on 16
-// bytes, so other rows are copied. And the slices' shares of dx need room, and then adding up.
+// bytes, so other rows are copied. And the slices' shares of g need room, and then adding up.
 #pragma once
 
 #include <utility>
@@ -9,23 +9,12 @@
 namespace dl::gpu {
 namespace {
 
-// to = the sum of `count` matrices, which start `apart` rows from each other in `from`. With one it is a copy, between
-// rows of any two lengths: the columns that `from` lacks get zeros.
-__global__ void add_up_rows(const __grid_constant__ Matrix to, const __grid_constant__ Matrix from, int count,
-                            int apart) {
+// Between rows of any two lengths. The columns that `from` lacks get zeros.
+__global__ void copy_rows(const __grid_constant__ Matrix to, const __grid_constant__ Matrix from) {
   const int warp = threadIdx.x / 32, top = blockIdx.x * block_rows + 16 * warp;
   const auto tile = Tile<Number>::place(warp * tile_bytes(16, widest_block), 16, widest_block);
   wait_for_previous_kernel();
-  if (count == 1) {
-    load_rows<widest_block>(tile, from, top);
-  } else {
-    each_run<OneWarp, 8, 4>(tile.col_range(0, from.cols), [&](int row, int col) {
-      Pack<float, 8> sum{};
-#pragma unroll 4
-      for (int i = 0; i < count; ++i) sum += load_aligned<8>(from.row<Number>(i * apart + top + row) + col);
-      store_aligned(tile.at(row, col), sum);
-    });
-  }
+  load_rows<widest_block>(tile, from, top);
   wait_for_rows();
   const HeldRows<widest_block> rows(tile);
   __syncwarp();
@@ -33,10 +22,10 @@ __global__ void add_up_rows(const __grid_constant__ Matrix to, const __grid_cons
 }
 
 // Where a matrix is its own stand-in, there is nothing to do.
-void launch_add_up(const Matrix& to, const Matrix& from, int count = 1, int apart = 0) {
+void launch_copy(const Matrix& to, const Matrix& from) {
   if (to.data == from.data) return;
-  launch(add_up_rows, dim3(divide_up(to.rows, block_rows)),
-         Block(block_size, tile_bytes(block_rows, widest_block)).overlapping(Overlap::start), to, from, count, apart);
+  launch(copy_rows, dim3(divide_up(to.rows, block_rows)),
+         Block(block_size, tile_bytes(block_rows, widest_block)).overlapping(Overlap::start), to, from);
 }
 
 // The matrices that the accelerator is given: the job's own where they will do, and else *stand-ins* in the workspace.
@@ -57,6 +46,55 @@ struct StandIns {
     if (for_shares) shares = take(int64_t{slices} * share_rows);
   }
 };
+
+// Eight elements of a stand-in, as they are stored, or zeros.
+__device__ __forceinline__ Words words_at(const Matrix& matrix, int row, int col, bool wanted) {
+  return wanted ? *reinterpret_cast<const Words*>(matrix.row<Number>(row) + col) : Words{};
+}
+__device__ __forceinline__ Pack<float, 8> floats_of(const Words& words) {
+  Pack<float, 8> values;
+  for (int i = 0; i < 8; ++i) values[i] = unpack_pair<Number>(words[i / 2])[i % 2];
+  return values;
+}
+
+// dx = g - r^2 x mean(g x) + dy, where g is the sum of the shares. A block has 16 rows, and a thread 8 columns of one.
+__global__ void finish_shares(const __grid_constant__ WholeBlockBackwardJob job, const __grid_constant__ StandIns given,
+                              int slices) {
+  constexpr int lanes = widest_block / 8, batch = 4;
+  const int top = 16 * blockIdx.x, row = top + threadIdx.x / lanes, col = threadIdx.x % lanes * 8;
+  const bool exists = row < job.x.rows && col < job.x.cols;
+  wait_for_previous_kernel();
+  const Words x_words = words_at(given.x, row, col, exists), dy_words = words_at(given.dy, row, col, exists);
+  const float r = exists ? job.inverse_rms[row] : 0;
+  Pack<float, 8> g{};
+  for (int first = 0; first < slices; first += batch) {
+    Words shares[batch];
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+      shares[i] = words_at(given.shares, (first + i) * given.share_rows + row, col, exists && first + i < slices);
+    }
+    for (const Words& share : shares) g += floats_of(share);
+  }
+  const Pack<float, 8> x = floats_of(x_words);
+  Pack<float, 8> dx = floats_of(dy_words);
+  float along = 0;
+  for (int i = 0; i < 8; ++i) along += g[i] * x[i];
+  along = quick_divide(warp_sum(along, lanes), static_cast<float>(job.x.cols)) * r * r;
+  for (int i = 0; i < 8; ++i) dx[i] += g[i] - x[i] * along;
+
+  if (job.dx.grain == 8) return Region<Number>(job.dx, row, col).store(0, 0, dx);
+  const OutgoingRows<Number> outgoing(Tile<Number>::place(0, 16, widest_block), job.x.cols);
+  for (int i = 0; i < 8; ++i) {
+    if (col + i < job.x.cols) *outgoing.tile.at(row - top, col + i) = Number(dx[i]);
+  }
+  __syncthreads();
+  if (threadIdx.x < 32) outgoing.send(job.dx, top, false);
+}
+
+void launch_finish(const WholeBlockBackwardJob& job, const StandIns& given, int slices) {
+  launch(finish_shares, dim3(divide_up(job.x.rows, 16)),
+         Block(2 * widest_block, tile_bytes(16, widest_block)).overlapping(Overlap::start), job, given, slices);
+}
 
 }  // namespace
 }  // namespace dl::gpu

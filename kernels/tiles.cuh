@@ -154,10 +154,16 @@ template <typename Team = WholeBlock, int lanes = 8, bool is_wide = false, typen
 __device__ __forceinline__ void load_tile(Tile<T, pitch> to, const Matrix& matrix, int top, int left) {
   constexpr int step = Team::size / lanes;
   const Region<T> from(matrix, top, left);
-  if (from.grain < 8 || pitch != 8) {  // copy_async() is slow at scattering a row, too
+  if (from.grain < 8) {
     const auto offset = static_cast<int>(to.data - shared_memory<T>());
     return load_shifted<Team, (step >= 8 ? lanes : Team::size / 8), is_wide, pitch>(offset, to.rows, to.cols, to.stride,
                                                                                     from);
+  }
+  if (pitch != 8) {  // copy_async() is slow at scattering a row, so day 18's go through registers
+    return each_run<Team, 8, lanes>(to, [&](int row, int col) {
+      const auto* source = reinterpret_cast<const Words*>(from.at(row, col));
+      *reinterpret_cast<Words*>(to.at(row, col)) = from.has(row, col) ? load_words(source) : Words{};
+    });
   }
   const int row = Team::member() / lanes, col = Team::member() % lanes * 8;
   const T* source = from.at(row, col);

@@ -19,6 +19,20 @@ __device__ __forceinline__ Fragment fragment_of(const Pack<float, 16>& values, i
   return a;
 }
 
+// Forward measures its rows, and keeps their 1 / rms for backward. A row past the end reads as 0.
+template <typename T, int W>
+__device__ __forceinline__ RowFactors measure_and_keep(const WholeBlockJob& job, const HeldRows<W>& x, int top) {
+  const RowFactors inverse_rms = measure_rows<T>(x, job.x.cols, job.weights.eps);
+  const int half = threadIdx.x % 4, row = top + row_of_value(2 * half);
+  if (half < 2 && row < job.x.rows) job.inverse_rms[row] = half == 0 ? inverse_rms[0] : inverse_rms[1];
+  return inverse_rms;
+}
+
+__device__ __forceinline__ RowFactors kept_factors(const WholeBlockBackwardJob& job, int top) {
+  const int row = top + row_of_value(0);
+  return {row < job.x.rows ? job.inverse_rms[row] : 0, row + 8 < job.x.rows ? job.inverse_rms[row + 8] : 0};
+}
+
 // How many chunks the slice from `first_unit` on has.
 __device__ inline int chunks_in(const HiddenLayer& layer, int first_unit, int slice) {
   return (min(slice, layer.units - first_unit) + chunk_units - 1) / chunk_units;

@@ -235,14 +235,14 @@ Pass tall_linear(const LinearLayer& layer) {
 
 Pass whole_block(const BlockLayer& layer) {
   const Tensor& x = layer.x;
-  const Tensor y = empty_like(x);
-  run(x.device(), WholeBlockJob{matrix(x), weights_of(layer), layer.hidden(), matrix(y)});
+  const Tensor y = empty_like(x), inverse_rms = floats({rows_of(x)}, x);
+  run(x.device(), WholeBlockJob{matrix(x), weights_of(layer), layer.hidden(), matrix(y), inverse_rms.data<float>()});
 
   return {y, [=](const Tensor& dy) -> std::vector<Tensor> {
             int count = driver(x.device()).card.multiprocessors;
             const Tensor dx = empty_like(x), parts = folded_parts(count, layer.expand, layer.down.size(1));
-            run(x.device(), WholeBlockBackwardJob{matrix(dy), matrix(x), weights_of(layer), layer.hidden(), matrix(dx),
-                                                  matrix(parts), &count});
+            run(x.device(), WholeBlockBackwardJob{matrix(dy), matrix(x), weights_of(layer), layer.hidden(),
+                                                  inverse_rms.data<float>(), matrix(dx), matrix(parts), &count});
             const std::vector<Tensor> d =
                 put_off_folded(parts.view({count, parts.size(1)}), layer.gain, layer.expand, layer.down);
             return {dx, d[0], d[1], d[2]};

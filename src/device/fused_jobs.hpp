@@ -135,6 +135,7 @@ struct WholeBlockJob {
   BlockWeights weights;
   HiddenLayer layer;
   Matrix y;
+  float* inverse_rms;  // of each row, for backward
 };
 
 // The weights' gradients come in parts, each a row of `parts` laid out as FoldedGradient::sums. There is a row for each
@@ -144,6 +145,7 @@ struct WholeBlockBackwardJob {
   Matrix dy, x;
   BlockWeights weights;
   HiddenLayer layer;
+  const float* inverse_rms;
   Matrix dx, parts;
   int* part_count;
 };
