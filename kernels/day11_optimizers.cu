@@ -48,7 +48,7 @@ struct TensorList {
   dim3 grid() const { return dim3(max(1, first_block[count])); }
 };
 
-// The tensor of this block, and the packs of this thread.
+// The tensor of a block, and the packs of this thread.
 template <typename C>
 struct Share {
   using Packs = Pack<C, N>[packs_per_thread];
@@ -56,11 +56,12 @@ struct Share {
   int64_t first;
   int left;
 
-  __device__ explicit Share(const TensorList& list) {
+  Share() = default;
+  __device__ Share(const TensorList& list, int block) {
     int i = 0;
-    while (i + 1 < list.count && static_cast<int>(blockIdx.x) >= list.first_block[i + 1]) ++i;
+    while (i + 1 < list.count && block >= list.first_block[i + 1]) ++i;
     slot = &list.slots[i];
-    first = int64_t{blockIdx.x - list.first_block[i]} * weights_per_block + threadIdx.x * N;
+    first = int64_t{block - list.first_block[i]} * weights_per_block + threadIdx.x * N;
     left = static_cast<int>(min(slot->count - first, int64_t{weights_per_block}));
   }
 
@@ -81,17 +82,25 @@ struct Share {
   }
 };
 
-// Clipping needs the length of all gradients together before any weight moves, so that is a kernel of its own.
-// __grid_constant__ lets a kernel point into an argument without each thread making a copy of it.
+// Clipping needs the length of all gradients together before any weight moves, so that is a kernel of its own. Its
+// blocks queue for a ticket, so each does the work of several. __grid_constant__ lets a kernel point into an argument
+// without each thread making a copy of it.
+constexpr int shares_to_square = 4;
+
 template <typename C>
 __global__ void add_squares(const __grid_constant__ TensorList list, UpdateState* state, bool is_first,
                             GridSum<double> grid_sum) {
-  const Share<C> share(list);
+  Share<C> shares[shares_to_square];
+  Pack<C, N> packs[shares_to_square][packs_per_thread];
+#pragma unroll
+  for (int s = 0; s < shares_to_square; ++s) shares[s] = Share<C>(list, shares_to_square * blockIdx.x + s);
   wait_for_previous_kernel();
-  Pack<C, N> packs[packs_per_thread];
-  share.load(share.slot->gradient, packs);
+#pragma unroll
+  for (int s = 0; s < shares_to_square; ++s) shares[s].load(shares[s].slot->gradient, packs[s]);
   double sum = 0;
-  for (const Pack<C, N>& g : packs) {
+#pragma unroll
+  for (int p = 0; p < shares_to_square * packs_per_thread; ++p) {
+    const Pack<C, N>& g = packs[p / packs_per_thread][p % packs_per_thread];
     for (int i = 0; i < N; ++i) sum += double{g[i]} * g[i];
   }
   if (grid_sum.add_up(sum)) state->squared_norm = sum + (is_first ? 0 : state->squared_norm);
@@ -103,7 +112,7 @@ template <typename C>
 __global__ void __launch_bounds__(block_size, sizeof(C) == 4 ? 4 : 2)
     update(const __grid_constant__ TensorList list, const __grid_constant__ UpdateJob job, unsigned* tickets) {
   __shared__ UpdatePlan<C> shared_plan;
-  const Share<C> share(list);
+  const Share<C> share(list, blockIdx.x);
   const UpdateSlot& slot = *share.slot;
   if (threadIdx.x == 0) shared_plan = plan_update<C>(job.rule, *job.state);
   Pack<C, N> w[packs_per_thread], m[packs_per_thread], s[packs_per_thread], g[packs_per_thread];
@@ -146,8 +155,9 @@ bool launch_update(const UpdateJob& job) {
   with_compute_type(job.type, [&]<typename C>(C) {
     for (const TensorList& list : lists) {
       if (!job.needs_norm()) break;
-      launch(add_squares<C>, list.grid(), Block(block_size).overlapping(), list, job.state, &list == &lists.front(),
-             GridSum<double>(list.grid()));
+      const dim3 grid(divide_up(list.grid().x, shares_to_square));
+      launch(add_squares<C>, grid, Block(block_size).overlapping(), list, job.state, &list == &lists.front(),
+             GridSum<double>(grid));
     }
     for (const TensorList& list : lists) {
       launch(update<C>, list.grid(), Block(block_size).overlapping(Overlap::start), list, job,

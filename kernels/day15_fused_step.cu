@@ -116,6 +116,27 @@ __global__ void __launch_bounds__(block_size, 2)
   });
 }
 
+// Every block shifts the rows that do not start on 16 bytes (tiles.cuh). For large weights it pays to do that once.
+template <typename T>
+__global__ void pad_weights(const __grid_constant__ PadWeightsJob job) {
+  const Matrix &from = job.from[blockIdx.y], &to = job.to[blockIdx.y];
+  const int pack = blockIdx.x * block_size + threadIdx.x, per_row = max(1, to.cols / 8);
+  const int row = pack / per_row, col = pack % per_row * 8;
+  const auto values = load_pack<8>(from.row<T>(row) + col, row < to.rows ? from.cols - col : 0);
+  wait_for_previous_kernel();
+  if (row < to.rows) store_aligned(to.row<T>(row) + col, values);
+}
+
+// It writes weights, so like the optimizer it lets nothing start until it has ended.
+bool start(const PadWeightsJob& job, Overlap overlap) {
+  const auto packs = [](const Matrix& matrix) { return int64_t{matrix.rows} * matrix.cols / 8; };
+  const dim3 grid(blocks_for(max(packs(job.to[0]), packs(job.to[1]))).x, 2);
+  return with_tensor_type(job.from[0].type, [&]<typename T>(T) {
+    launch(pad_weights<T>, grid, Block(block_size).overlapping(overlap == Overlap::none ? overlap : Overlap::start),
+           job);
+  });
+}
+
 bool start(const TiledLinearJob& job, Overlap overlap) {
   const ProductShape product{job.y.rows, job.y.cols,          job.x.cols,          K::across,
                              false,      bool(job.norm.gain), job.residual ? 1 : 0};
@@ -157,6 +178,7 @@ bool accept(const Offer<15>& offer) {
 template <Overlap overlap>
 std::vector<Launcher> launchers() {
   return {accept,
+          launcher<PadWeightsJob, overlap>,
           launcher<TiledLinearJob, overlap>,
           launcher<TiledHiddenJob, overlap>,
           launcher<TiledHiddenBackwardJob, overlap>,

@@ -1,4 +1,5 @@
 // The driver of the CUDA device: finding the card, memory, launches and timing.
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 #include <unordered_map>
@@ -167,6 +168,15 @@ void agree_on_division(const void* kernel, bool small_and_overlapping) {
         "dividing shared memory");
 }
 
+// With no room beside the last kernel, a few small blocks that start early would pile up in the same way. So each then
+// asks for over half of a multiprocessor.
+size_t shared_bytes_to_ask(const Card& card, dim3 grid, size_t needed, bool starts_early) {
+  static size_t last = 0;
+  const bool has_room = needed + last + 1024 <= size_t(card.shared_bytes);
+  const bool may_pile = starts_early && !has_room && int64_t{grid.x} * grid.y <= card.multiprocessors;
+  return last = may_pile ? std::max<size_t>(needed, card.shared_bytes / 2 + 512) : needed;
+}
+
 }  // namespace
 
 void check(cudaError_t status, const char* doing) {
@@ -186,18 +196,14 @@ cudaStream_t side_stream() {
 void wait_for_side_stream() { check(cudaStreamWaitEvent(stream(), mark(side_queue).get()), "ordering streams"); }
 
 void start_kernel(const void* kernel, dim3 grid, dim3 block, size_t shared_bytes, Overlap overlap, void** arguments) {
-  allow_shared_memory(kernel, shared_bytes);
   const Card& card = start().card;
+  const bool starts_early = overlap != Overlap::none && last_kernel_lets_next_start && card.overlap_launches;
+  shared_bytes = shared_bytes_to_ask(card, grid, shared_bytes, starts_early);
+  allow_shared_memory(kernel, shared_bytes);
   agree_on_division(kernel, overlap != Overlap::none && card.overlap_launches && grid.x <= 6U * card.multiprocessors);
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
-  // With no room beside the last kernel, an early start would pile blocks up in the same way.
-  static size_t last_shared_bytes = 0;
-  const bool has_room =
-      shared_bytes + std::exchange(last_shared_bytes, shared_bytes) + 1024 <= size_t(card.shared_bytes);
-  const bool starts_early =
-      overlap != Overlap::none && last_kernel_lets_next_start && card.overlap_launches && has_room;
   const cudaLaunchConfig_t config{grid, block, shared_bytes, stream(), &early, starts_early ? 1U : 0U};
   check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
   last_kernel_lets_next_start = overlap == Overlap::both_ends;

@@ -60,6 +60,15 @@ TEST_ON_GPUS("tiled blocks are right on ragged shapes") {
                     {{1, 24, 24}, {7, 8, 8}, {19, 40, 24}, {35, 50, 77}, {32, 64, 128}, {9, 200, 136}}) == 1);
 }
 
+TEST_ON_GPUS("tiled blocks are right when they pad their large ragged weights") {
+  CHECK(check_fused(device, 15, {"gated block silu with dropout", "plain block relu"},
+                    {{130, 294, 451}, {128, 296, 450}, {129, 361, 320}}) == 1);
+  const Profile profile;
+  run(find_op("gated block silu"), {{130, 294, 451}, DType::bf16, device});
+  CHECK(std::any_of(profile.entries.begin(), profile.entries.end(),
+                    [](const auto& e) { return e.job == "pad weights"; }));
+}
+
 TEST_ON_GPUS("the whole-block kernel is right on ragged shapes and over several passes") {
   CHECK(check_fused(device, 16, blocks, {{1, 16, 16}, {37, 64, 64}, {21, 40, 136}, {18, 128, 136}}) == 1);
   check_fused(device, 16, blocks, {{131, 24, 72}, {19, 50, 77}, {17, 100, 30}});

@@ -1,6 +1,7 @@
 #include "backend/fused.hpp"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 namespace dl::backend {
@@ -61,6 +62,17 @@ bool block_suits(const BlockLayer& layer) {
 BlockWeights weights_of(const BlockLayer& layer) {
   return {matrix(layer.gain), row_halves(layer.expand, layer.gated()), matrix(layer.down),
           static_cast<float>(layer.eps)};
+}
+
+// A block's expand and down as its products read them: padded copies, if enough tiles will read enough of them.
+std::pair<Tensor, Tensor> weights_to_read(const BlockLayer& layer) {
+  const bool pays = rows_of(layer.x) >= 128 && layer.expand.count() + layer.down.count() >= 200'000;
+  const auto stand_in = [&](const Tensor& w) { return pays && matrix(w).grain < 8 ? padded(w, w.size(1)) : Tensor(); };
+  const Tensor expand = stand_in(layer.expand), down = stand_in(layer.down);
+  if (expand.defined() || down.defined()) {
+    run(layer.x.device(), PadWeightsJob{{matrix(layer.expand), matrix(layer.down)}, {matrix(expand), matrix(down)}});
+  }
+  return {expand.defined() ? expand : layer.expand, down.defined() ? down : layer.down};
 }
 
 // What forward keeps of a norm, if there is one.
@@ -187,19 +199,21 @@ Pass tiled_block(const BlockLayer& layer) {
   const Tensor& x = layer.x;
   const int64_t hidden = layer.down.size(1);
   const bool gated = layer.gated();
+  Tensor expand, down;
+  std::tie(expand, down) = weights_to_read(layer);
   const KeptNorm norm(x, layer.gain, layer.eps);
   const Tensor z = padded(x, hidden, gated ? 2 : 1), h = padded(x, hidden), y = empty_like(x);
-  run(x.device(), TiledHiddenJob{matrix(x), norm.job(), row_halves(layer.expand, gated), layer.hidden(),
-                                 col_halves(z, gated), matrix(h)});
-  run(x.device(), TiledLinearJob{matrix(h), {}, matrix(layer.down), {}, matrix(x), matrix(y)});
+  run(x.device(), TiledHiddenJob{matrix(x), norm.job(), row_halves(expand, gated), layer.hidden(), col_halves(z, gated),
+                                 matrix(h)});
+  run(x.device(), TiledLinearJob{matrix(h), {}, matrix(down), {}, matrix(x), matrix(y)});
 
   return {y, [=](const Tensor& dy) -> std::vector<Tensor> {
             const Tensor dz = empty_like(z), dots = floats({rows_of(x), divide_up(hidden, tile_grain_cols)}, x);
-            run(x.device(), TiledHiddenBackwardJob{matrix(dy), matrix(layer.down), layer.hidden(), col_halves(z, gated),
+            run(x.device(), TiledHiddenBackwardJob{matrix(dy), matrix(down), layer.hidden(), col_halves(z, gated),
                                                    col_halves(dz, gated), matrix(dots)});
             const Tensor dx = empty_like(x), normed = padded(x, x.size(-1)), dgain = norm.gradient_parts();
             run(x.device(), TiledLinearBackwardJob{matrix(dz),
-                                                   row_halves(layer.expand, gated),
+                                                   row_halves(expand, gated),
                                                    matrix(x),
                                                    norm.job(),
                                                    matrix(dots),

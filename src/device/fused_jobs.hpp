@@ -72,6 +72,12 @@ struct TiledHiddenJob {
   Matrix h;
 };
 
+// Copies a block's two weights to rows that start on 16 bytes, with zeros at their ends. A copy may be left out.
+struct PadWeightsJob {
+  static constexpr const char* name = "pad weights";
+  Matrix from[2], to[2];
+};
+
 // The smallest tile of day 15. Sums over a tile are kept at this grain, whatever tile a kernel picks.
 constexpr int tile_grain_rows = 16, tile_grain_cols = 32;
 
