@@ -57,6 +57,26 @@ TEST_ON_CPU_AND_CUDA("a run that is stopped, killed and resumed ends on the byte
   check_same_files(shop, "unbroken");
 }
 
+// Release 0.1.0 took such amounts for text by itself. Its checkpoint is this one, but for the two options.
+TEST_CASE("a checkpoint resumes with the kinds of columns that it began with") {
+  Workshop shop;
+  std::string table = "a,few,many,label\n";
+  for (int i = 0; i < 120; ++i) {
+    const std::string few = "-$" + std::to_string(i % 5), many = "-$" + std::to_string(i * 37 % 101);
+    table += std::to_string(i % 7) + "," + few + "," + many + (i % 7 < 3 ? ",low\n" : ",high\n");
+  }
+  shop.table = shop.write("money.csv", table);
+  const std::string options = long_run(Device::cpu) + " --categorical few --drop many";
+  REQUIRE(shop.train(options + " --out " + shop / "unbroken").status == 0);
+  REQUIRE(stop_training(shop, options, "INT").status == 130);
+
+  TensorFile checkpoint = load_safetensors(shop / "run/checkpoint.safetensors");
+  checkpoint.metadata.at("--categorical") = checkpoint.metadata.at("--drop") = "";
+  save_safetensors(shop / "run/checkpoint.safetensors", checkpoint);
+  REQUIRE(resume(shop).status == 0);
+  CHECK((shop.bytes("run/model.safetensors") == shop.bytes("unbroken/model.safetensors")));
+}
+
 TEST_ON_CPU_AND_CUDA("a run in fp8 keeps its scales, and resumes exactly") {
   if (!has_fp8(device)) return skip();
   const Workshop shop(device);

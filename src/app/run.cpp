@@ -45,6 +45,22 @@ std::string recorded_ranks() { return ranks().count == 1 ? "" : std::to_string(r
   fail<NonFiniteLoss>(what, " after step ", step, "; try a lower learning rate, or clipping");
 }
 
+// The options under which a table that was read as `found` has the kinds of columns of `saved`.
+DataOptions with_columns_of(const Encoding& saved, const Encoding& found, DataOptions options) {
+  if (saved.header != found.header) return options;
+  for (const Column& column : found.columns) {
+    const auto before = std::find_if(saved.columns.begin(), saved.columns.end(),
+                                     [&](const Column& other) { return other.name == column.name; });
+    if (before == saved.columns.end()) {
+      options.drop.push_back(column.name);
+    } else if (before->kind == Column::Kind::text && column.kind != Column::Kind::text) {
+      options.categorical.push_back(column.name);
+    }
+  }
+  if (saved.classifies() && !found.classifies()) options.categorical.push_back(found.target);
+  return options;
+}
+
 }  // namespace
 
 Run::Run(const Options& options)
@@ -101,6 +117,11 @@ void Run::load_data() {
   }
   data_ = load_dataset(data);
   fingerprint_ = fingerprint(data_);
+  // A later release may understand cells that an earlier one took for text. A run goes on as it began.
+  if (saved_ && !saved_->tensors.empty() && saved_->text("fingerprint") != fingerprint_ && data_.encoding.is_table()) {
+    data_ = load_dataset(with_columns_of(read_encoding(*saved_, saved_->path), data_.encoding, data));
+    fingerprint_ = fingerprint(data_);
+  }
   if (saved_ && saved_->text("fingerprint") != fingerprint_) {
     fail<InputError>("--resume: the data in ", data.path, data.test_path.empty() ? "" : " or " + data.test_path,
                      " has changed since the run began. Put it back, or start a new run with --init");
