@@ -34,7 +34,7 @@
 // That call returns when the kernel before has ended, and then lets the kernel after start. Ahead of it, a kernel may
 // write nothing, and read only what the kernel before cannot be writing: in practice, weights. Block::overlapping()
 // asks for this at both ends of a kernel. The optimizer does write weights, so it passes Overlap::start: it may start
-// early itself, but nothing starts until it has ended.
+// early itself, but nothing starts until it has ended. So must any other kernel that writes what the next loads early.
 #include <memory>
 
 #include "gpu.cuh"

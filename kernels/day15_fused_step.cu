@@ -16,6 +16,8 @@
 //   n = rms_norm(x)    z = n expand^T    h = f(gate) * up, where z = [gate | up]
 //                      y = h down^T      + x
 //
+// Large weights whose rows do not start on 16 bytes get a third kernel ahead of these, which pads them.
+//
 // Cost. Everything fits in the L2 cache. A kernel's time is one trip there for its input, the product, and one trip
 // back. With so few warps, each instruction on that path costs about 5 ticks: a hundred of them are a third of a
 // microsecond.

@@ -28,7 +28,7 @@ struct ChunkWeights {
 };
 
 // Loads `count` chunks and folds the gain in, by the block's first `warps` warps. A warp's piece is 16 rows of expand,
-// or 32 of down. Strips are loaded through registers (load_shifted()), so there are no copies to wait for.
+// or 32 of down. load_tile() fills strips through registers, so there are no copies to wait for.
 template <int warps, int W, bool gated>
 __device__ __forceinline__ void load_chunks(ChunkWeights<W, gated>* chunks, int count, Strips<1, W>& gain,
                                             const BlockWeights& weights, int first_unit) {
