@@ -83,6 +83,13 @@ __device__ __forceinline__ Pack<float, 2> unpack_pair(uint32_t word) {
   return {float(same_bits<T>(static_cast<uint16_t>(word))), float(same_bits<T>(static_cast<uint16_t>(word >> 16)))};
 }
 
+template <typename T>
+__device__ __forceinline__ Pack<float, 8> floats_of(const Words& words) {
+  Pack<float, 8> values;
+  for (int i = 0; i < 8; ++i) values[i] = unpack_pair<T>(words[i / 2])[i % 2];
+  return values;
+}
+
 // Eight elements become op(each, its like among eight others). The hardware adds and multiplies 16-bit pairs as they
 // are, with the same one rounding.
 template <typename T, typename Op>
@@ -100,9 +107,14 @@ __device__ __forceinline__ Words combined(Words words, const Words& others, Op o
 }
 
 template <typename T>
+__device__ __forceinline__ Words product_of(const Words& words, const Words& factors) {
+  return combined<T>(words, factors, [](auto a, auto b) { return a * b; });
+}
+
+template <typename T>
 __device__ __forceinline__ void multiply_in_place(T* values, const T* factors) {
   Words& words = *reinterpret_cast<Words*>(values);
-  words = combined<T>(words, *reinterpret_cast<const Words*>(factors), [](auto a, auto b) { return a * b; });
+  words = product_of<T>(words, *reinterpret_cast<const Words*>(factors));
 }
 
 }  // namespace dl::gpu

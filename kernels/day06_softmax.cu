@@ -151,7 +151,8 @@ struct Marks {
     const bool correct = team_sum(misses, team) == 0 && number < job.rows;
     sums.loss += loss;
     if (correct && (threadIdx.x & (team - 1)) == 0) sums.correct += 1;
-    if (label < 0 || label >= job.classes) sums = sums + LossSums{.loss = NAN, .bad_row = number};
+    if (label < 0 || label >= job.classes)
+      sums = sums + LossSums{.loss = NAN, .bad_row = static_cast<uint32_t>(number)};
   }
 };
 
@@ -176,7 +177,7 @@ struct ByTeam {
 // multiprocessor's registers, so each must make do with few enough.
 template <typename Way>
 __global__ void __launch_bounds__(1024) cross_entropy(CrossEntropyJob job, int team, GridSum<LossSums> grid_sum) {
-  const int teams = blockDim.x / team, own = threadIdx.x / team;
+  const int teams = per_team(blockDim.x, team), own = per_team(threadIdx.x, team);
   wait_for_previous_kernel();
   LossSums sums;
   for (int64_t first = int64_t{blockIdx.x} * teams; first < job.rows; first += int64_t{gridDim.x} * teams) {

@@ -20,13 +20,13 @@ namespace dl::gpu {
 namespace {
 
 // The position in the data lives on the device. Every block reads it, and the last one to have done so moves it on.
-// Call this after a barrier that follows the block's reads.
-__device__ void move_on(const GatherJob& job, DataPosition position, unsigned* tickets) {
-  if (threadIdx.x == 0 && is_last_block(tickets)) *job.position = advanced(position, job.stride, job.rows);
+// So a block draws its ticket after a barrier that follows its reads.
+__device__ void move_on(const GatherJob& job, DataPosition position) {
+  *job.position = advanced(position, job.stride, job.rows);
 }
 
-__device__ void copy_target(const GatherJob& job, int64_t row, int64_t source) {
-  for (int64_t i = 0; i < job.target_words; ++i) {
+__device__ void copy_target(const GatherJob& job, int64_t row, int64_t source, int64_t first_word = 0) {
+  for (int64_t i = first_word; i < job.target_words; ++i) {
     job.y[row * job.target_words + i] = job.targets[source * job.target_words + i];
   }
 }
@@ -37,7 +37,7 @@ template <typename C>
 __global__ void gather_elements(GatherJob job, unsigned* tickets) {
   const DataPosition position = *job.position;
   __syncthreads();
-  move_on(job, position, tickets);
+  if (threadIdx.x == 0 && is_last_block(tickets)) move_on(job, position);
   const int64_t row = thread_number() / job.cols, col = thread_number() % job.cols;
   if (row >= job.batch) return;
   const int64_t source = job.source_row(position, row);
@@ -77,6 +77,7 @@ bool launch_draw(const RandomJob& job) {
 
 // Each use of dropout gets a new key, and that too is made on the device.
 __global__ void next_key(NextKeyJob job) {
+  let_next_kernel_start();
   wait_for_previous_kernel();
   *job.key = job.source->next();
 }
@@ -94,13 +95,18 @@ __global__ void gather_rows(GatherJob job, int team, int block_rows, unsigned* t
   __shared__ const From* sources[block_size];
   const int64_t top = int64_t{blockIdx.x} * block_rows;
   const auto rows = static_cast<int>(min(job.batch - top, int64_t{block_rows})), cols = static_cast<int>(job.cols);
-  const int first_row = threadIdx.x / team, first_col = threadIdx.x % team * N, teams = block_size / team;
+  const int first_row = per_team(threadIdx.x, team), teams = per_team(block_size, team);
+  const int first_col = (threadIdx.x - first_row * team) * N;
   const bool finds_row = static_cast<int>(threadIdx.x) < rows;
   wait_for_previous_kernel();
   const DataPosition position = *job.position;
   const int64_t source = finds_row ? job.source_row(position, top + threadIdx.x) : 0;
   sources[threadIdx.x] = job.features.as<From>() + source * cols;
   __syncthreads();
+  // These two are asked for now and used at the end, so that the block waits for memory only once more.
+  const unsigned ticket = threadIdx.x == 0 ? draw_ticket(tickets) : gridDim.x;
+  const bool has_target = finds_row && job.target_words > 0;
+  const uint32_t first_word = has_target ? job.targets[source * job.target_words] : 0;
   T* out = job.x.as<T>() + top * cols;
   for (int col = first_col; col < cols; col += team * N) {
     const auto mean = load_aligned<N>(job.mean.as<float>() + col), scale = load_aligned<N>(job.scale.as<float>() + col);
@@ -115,8 +121,11 @@ __global__ void gather_rows(GatherJob job, int team, int block_rows, unsigned* t
       }
     }
   }
-  if (finds_row) copy_target(job, top + threadIdx.x, source);
-  move_on(job, position, tickets);
+  if (has_target) {
+    job.y[(top + threadIdx.x) * job.target_words] = first_word;
+    copy_target(job, top + threadIdx.x, source, 1);
+  }
+  if (ticket == gridDim.x - 1) move_on(job, position);
 }
 
 template <typename From, typename T>

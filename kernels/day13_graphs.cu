@@ -35,6 +35,9 @@
 // write nothing, and read only what the kernel before cannot be writing: in practice, weights. Block::overlapping()
 // asks for this at both ends of a kernel. The optimizer does write weights, so it passes Overlap::start: it may start
 // early itself, but nothing starts until it has ended. So must any other kernel that writes what the next loads early.
+//
+// A kernel that is over in no time would leave the next too little of a start. It calls let_next_kernel_start() before
+// it waits. So a weight is safe to read early, but not the output of the kernel two back.
 #include <memory>
 
 #include "gpu.cuh"

@@ -1,144 +1,153 @@
-// Day 15, second part: a block's backward pass in two kernels.
+// Day 15, second part: a residual block's backward pass, with the same slices.
 //
-//   dh = dy down        then dz by day 3, and each row's sum of dz * z
-//   dn = dz expand      then dx by day 8, + dy; and for the weights' gradients, n again and sums of dn * u
+//   dh = dy down        then dz by day 3
+//   dn = dz expand      a sum over the units again, so each slice leaves a share
 //
-// As on day 8, u is x / rms, so that n = u * gain, and g is dn * gain.
+// The second kernel adds up dn, and makes dx by day 8, + dy. For the weights' gradients it leaves n again, and sums of
+// dn * u. As on day 8, u is x / rms, so that n = u * gain, and g is dn * gain.
 //
-// The second line has a catch. Day 8's dx needs the mean of g * u over a whole row, which is the mean of dn * n, and a
-// tile has only a few columns of dn. But dn = dz expand and z = n expand^T, so
+// There is a catch. Day 8's dx needs the mean of g * u over a whole row, which is the mean of dn * n, and a block of
+// the second kernel has only 16 columns of dn. But dn = dz expand and z = n expand^T, so
 //
 //   sum_j dn_j n_j  =  sum_j sum_i dz_i expand_ij n_j  =  sum_i dz_i z_i
 //
-// and the kernel before has both dz and z in hand. It leaves that sum in parts, the `dots`.
-#include "tiled_product.cuh"
+// and each slice has its own dz and z in hand. It leaves its part of that sum beside its share: the `dots`.
+#include "slice.cuh"
+#include "small_step.cuh"
 
 namespace dl::gpu {
 namespace {
 
-template <typename T, typename Size>
-__global__ void __launch_bounds__(block_size, 2)
-    hidden_backward(const __grid_constant__ TiledHiddenBackwardJob job, const __grid_constant__ Tiling tiling) {
+// Makes a piece of dz. Its rows' sums of dz * z go to `dots`, which has a run of `rows` for each piece across.
+template <typename T, int rows>
+__device__ __forceinline__ void make_dz(const SlicedBlockBackwardJob& job, const Slice<T, rows>& slice, uint64_t key,
+                                        float* dots, int unit) {
+  constexpr int squares = Slice<T, rows>::squares;
   const bool gated = job.layer.gated;
-  const TiledProduct<T, Size, K::down> product(tiling, job.dy, job.down);
-  const int top = product.top, left = product.left;
-  product.load_weights();
-  wait_for_previous_kernel();
-  product.load_side(0, job.z.half[0]);
-  if (gated) product.load_side(1, job.z.half[1]);
-  product.load_inputs();
-  const uint64_t key = dropout_key(job.layer);
-  const Region<T> dgate(job.dz.half[0], top, left), dup(job.dz.half[1], top, left);
-  const Region<float> dots(job.dots, top, left / tile_grain_cols);
-  product.multiply([](Tile<T>, int) {});
-
-  product.each_result([&](int row, int col) {
-    HiddenUnits<Size::run> z(product.run_at(product.side(0).at(row, col)));
-    if (gated) z.up = product.run_at(product.side(1).at(row, col));
-    auto dz = z;
-    const auto index = [&](int i) { return int64_t{top + row} * job.layer.units + (left + col + i); };
-    dz.backward(job.layer, key, index, product.result(row, col));
-    if (dgate.has(row, col)) store_aligned(dgate.at(row, col), dz.gate);
-    if (dup.has(row, col)) store_aligned(dup.at(row, col), dz.up);
-
-    float dot = 0;
-    for (int i = 0; i < Size::run; ++i) dot += dz.gate[i] * z.gate[i] + (gated ? dz.up[i] * z.up[i] : 0);
-    dot = warp_sum(dot, tile_grain_cols / Size::run);
-    if (col % tile_grain_cols == 0 && dgate.has(row, col)) *dots.at(row, col / tile_grain_cols) = dot;
-  });
-}
-
-// What day 8's formula needs of each of the tile's rows: 1 / rms, and the mean of dn * n, from the sum of dz * z. A
-// last layer has no kernel before it to leave that sum, but it has few outputs, and they are f32.
-template <typename T, int lanes>
-__device__ __forceinline__ void note_rows(const TiledLinearBackwardJob& job, int top, Pack<float, 2>* notes) {
-  const int lane = threadIdx.x % lanes, row = min(top + static_cast<int>(threadIdx.x / lanes), job.x.rows - 1);
-  const float inverse_rms = job.norm.inverse_rms[row];
-  float dot = 0;
-  if (job.dots) {
-    const float* parts = job.dots.row<float>(row);
-#pragma unroll 4
-    for (int i = lane; i < job.dots.cols; i += lanes) dot += parts[i];
-  } else {
-    const float *dz = job.dz.row<float>(row), *z = job.z.row<float>(row);
-#pragma unroll 4
-    for (int i = lane; i < job.z.cols; i += lanes)
-      dot += dz[i] * (z[i] - (job.bias ? float(job.bias.row<T>(0)[i]) : 0));
-  }
-  dot = warp_sum(dot, lanes);
-  if (lane == 0) notes[threadIdx.x / lanes] = {inverse_rms, quick_divide(dot, static_cast<float>(job.x.cols))};
-}
-
-// The epilogue has left dn * u in place of the sums. Each run of 16 rows becomes one part of the gain's gradient.
-template <typename T, typename Size>
-__device__ __forceinline__ void write_gain_parts(const TiledProduct<T, Size, K::down>& product, const Matrix& matrix) {
-  const Region<float> parts(matrix, product.top / tile_grain_rows, product.left);
-  __syncthreads();
-  for (int i = threadIdx.x; i < Size::rows / tile_grain_rows * Size::cols; i += block_size) {
-    const int part = i / Size::cols, col = i % Size::cols;
-    float sum = 0;
+  Words gates[squares], ups[squares];  // on their way during the product
 #pragma unroll
-    for (int row = 0; row < tile_grain_rows; ++row) sum += *product.sums_at(part * tile_grain_rows + row, col);
-    if (parts.has(part, col)) *parts.at(part, col) = sum;
+  for (int s = 0; s < squares; ++s) {
+    const Words* kept = slice.in(kept_z(job.z, gated), s, unit);
+    gates[s] = kept[0];
+    ups[s] = kept[gated ? 32 : 0];
+  }
+  Sums<16 * squares, 16> dh;
+  dh.template add_product<K::across, K::down>(slice.input.row_range(slice.own.row, 16 * squares),
+                                              slice.down.col_range(unit, 16), slice.down.rows / 16);
+  HiddenUnits<8 * squares> z;
+#pragma unroll
+  for (int i = 0; i < 8 * squares; ++i) {
+    z.gate[i] = floats_of<T>(gates[i / 8])[i % 8];
+    z.up[i] = gated ? floats_of<T>(ups[i / 8])[i % 8] : 1;
+  }
+  auto dz = z;
+  dz.backward(job.layer, key, slice.unit_index(job.layer, unit), values_of(dh));
+  slice.put(dz.gate, 0, unit, job.dz.half[0]);
+  if (gated) slice.put(dz.up, 1, unit, job.dz.half[1]);
+
+#pragma unroll
+  for (int s = 0; s < squares; ++s) {
+    RowFactors dot{};
+#pragma unroll
+    for (int i = 8 * s; i < 8 * s + 8; ++i) dot[i / 2 % 2] += dz.gate[i] * z.gate[i] + (gated ? dz.up[i] * z.up[i] : 0);
+    keep_factors(dots + unit / 16 * rows, slice.own.row + 16 * s, rows, {warp_sum(dot[0], 4), warp_sum(dot[1], 4)});
   }
 }
 
-template <typename T, typename Size>
+template <typename T, int rows>
 __global__ void __launch_bounds__(block_size, 2)
-    linear_backward(const __grid_constant__ TiledLinearBackwardJob job, const __grid_constant__ Tiling tiling) {
-  const TiledProduct<T, Size, K::down> product(tiling, job.dz, job.weight.half[0],
-                                               job.weight.half[1] ? &job.weight.half[1] : nullptr);
-  const bool has_norm = static_cast<bool>(job.norm.gain);
-  product.load_weights();
-  if (has_norm) load_tile(product.gain(Size::cols), job.norm.gain, 0, product.left);
+    slice_backward(const __grid_constant__ SlicedBlockBackwardJob job, const __grid_constant__ Slicing slicing,
+                   const __grid_constant__ Shares shares) {
+  Slice<T, rows> slice(slicing, job.layer, job.dy, job.layer.gated);
+  auto* dots = reinterpret_cast<float*>(shared_memory<char>() + slicing.notes_offset);
+  slice.load_down(job.weights);
   wait_for_previous_kernel();
-  if (has_norm && !job.dots && threadIdx.x < Size::rows) {  // so that note_rows() need not wait for memory again
-    const int row = min(product.top + static_cast<int>(threadIdx.x), job.x.rows - 1);
-    prefetch(job.z.row<float>(row));
-    prefetch(job.norm.inverse_rms + row);
-  }
-  if (has_norm) product.load_side(0, job.x);
-  if (job.residual) product.load_side(1, job.residual);
-  product.load_inputs();
-  if (has_norm) note_rows<T, block_size / Size::rows>(job, product.top, product.row_notes());
-  const Region<T> out(job.dx, product.top, product.left), normed(job.normed, product.top, product.left);
-  product.multiply([&](Tile<T> dz, int k) {
-    if (job.rounded_dz && product.left == 0) store_tile<WholeBlock, 2>(job.rounded_dz, product.top, k, dz);
-  });
+  const uint64_t key = dropout_key(job.layer);
 
-  product.each_result([&](int row, int col) {
-    auto dx = product.result(row, col);
-    if (has_norm) {
-      const Pack<float, 2> note = product.row_notes()[row];
-      const RowNorm<float> norm{0, note[0]};
-      const auto gain = product.run_at(product.gain(Size::cols).at(0, col));
-      auto u = product.run_at(product.side(0).at(row, col)), for_gain = dx;
-      u *= norm.inverse_rms;
-      for_gain *= u;
-      for (int i = 0; i < Size::run; ++i) dx[i] = norm.gradient(u[i], dx[i] * gain[i], note[1]);
-      u *= gain;
-      store_aligned(product.sums_at(row, col), for_gain);
-      if (normed.has(row, col)) store_aligned(normed.at(row, col), u);
-    }
-    if (job.residual) dx += product.run_at(product.side(1).at(row, col));
-    out.store(row, col, dx);
-  });
-  if (has_norm) write_gain_parts(product, job.dgain_parts);
+  const auto use_dz = [&] {
+    slice.template leave_share<K::down>(slice.expand, shares);
+    const int row = block_size - 1 - threadIdx.x;  // the last warps have the least to do
+    if (row >= rows) return;
+    float dot = 0;
+#pragma unroll 2
+    for (int piece = 0; piece < slice.units / 16; ++piece) dot += dots[piece * rows + row];
+    shares.dots[int64_t{slice.top + row} * shares.layers + blockIdx.x] = dot;
+  };
+  slice.each_turn([&] { slice.load_expand(job.weights); }, [&](int unit) { make_dz(job, slice, key, dots, unit); },
+                  use_dz);
+}
+
+// A row's dots. Its 8 threads each take every eighth slice, and ask for the first few before they need them.
+class RowDots {
+ public:
+  __device__ RowDots(const Shares& shares, int row)
+      : own_(shares.dots + int64_t{row} * shares.layers + threadIdx.x / 2 % 8),
+        left_(shares.layers - threadIdx.x / 2 % 8) {
+    for (int i = 0; i < early; ++i) first_[i] = 8 * i < left_ ? own_[8 * i] : 0;
+  }
+
+  __device__ __forceinline__ float sum() const {
+    float sum = 0;
+    for (const float dot : first_) sum += dot;
+#pragma unroll 1
+    for (int i = 8 * early; i < left_; i += 8) sum += own_[i];
+    for (int flip = 2; flip < 16; flip *= 2) sum += shuffle_xor(sum, flip);
+    return sum;
+  }
+
+ private:
+  static constexpr int early = 3;
+  const float* own_;
+  int left_;
+  float first_[early];
+};
+
+// Adds up the square's 16 rows of dn * u, which are one part of the gain's gradient.
+template <typename T>
+__device__ __forceinline__ void leave_gain_part(const OwnPair<T>& own, Pack<float, 2> pair, const Matrix& parts) {
+  __shared__ float square[NormLeftovers::part_rows][17];
+  for (int i = 0; i < 2; ++i) square[own.square_row][own.square_col + i] = pair[i];
+  __syncthreads();
+  const int col = 16 * blockIdx.y + threadIdx.x;
+  if (threadIdx.x >= 16 || col >= parts.cols) return;
+  float sum = 0;
+  for (const auto& row : square) sum += row[threadIdx.x];
+  parts.row<float>(blockIdx.x)[col] = sum;
+}
+
+template <typename T, int batch>
+__global__ void finish_backward(const __grid_constant__ SlicedBlockBackwardJob job,
+                                const __grid_constant__ Shares shares) {
+  let_next_kernel_start();
+  const OwnPair<T> own(job.x, shares);
+  const Pack<T, 2> gain = own.load(job.weights.gain.row<T>(0) + own.col);
+  const int row = min(own.row, job.x.rows - 1);
+  wait_for_previous_kernel();
+  const Pack<T, 2> x = own.load(own.in(job.x)), dy = own.load(own.in(job.dy));
+  const RowNorm<float> norm{0, job.inverse_rms[row]};
+  const RowDots dots(shares, row);
+  const Pack<float, 2> dn = own.template sum_of_shares<batch>(shares.layers);
+  const float along = quick_divide(dots.sum(), float(job.x.cols));
+
+  Pack<float, 2> dx, normed, for_gain;
+  for (int i = 0; i < 2; ++i) {
+    const float u = norm.normed(float(x[i]));
+    dx[i] = norm.gradient(u, dn[i] * float(gain[i]), along) + float(dy[i]);
+    normed[i] = u * float(gain[i]);
+    for_gain[i] = u * dn[i];
+  }
+  own.store(own.in(job.dx), dx);
+  own.store(own.in(job.leftovers.normed), normed);
+  leave_gain_part(own, for_gain, job.leftovers.dgain_parts);
 }
 
 }  // namespace
 
-bool start(const TiledHiddenBackwardJob& job, Overlap overlap) {
-  const ProductShape product{job.dy.rows, job.down.cols, job.dy.cols, K::down, false, false, job.layer.gated ? 2 : 1};
-  return launch_tiled(job, job.down.type, product, overlap,
-                      []<typename T, typename S>(T, S) { return &hidden_backward<T, S>; });
-}
-
-bool start(const TiledLinearBackwardJob& job, Overlap overlap) {
-  const int sides = job.residual ? 2 : job.norm.gain ? 1 : 0;
-  const ProductShape product{job.dx.rows, job.dx.cols, job.dz.cols, K::down, false, false, sides};
-  return launch_tiled(job, job.x.type, product, overlap,
-                      []<typename T, typename S>(T, S) { return &linear_backward<T, S>; });
+bool start(const SlicedBlockBackwardJob& job, Overlap overlap) {
+  return launch_sliced(job, overlap, []<typename T>(T) {
+    return std::tuple(&slice_backward<T, 16>, &slice_backward<T, 32>, &slice_backward<T, 64>, &finish_backward<T, 8>,
+                      &finish_backward<T, 20>);
+  });
 }
 
 }  // namespace dl::gpu

@@ -1,5 +1,6 @@
-// Day 15: fusing a small step. After this introduction read tiling.cuh, tiled_product.cuh and block_parts.cuh, then
-// the kernels here, and last day15_backward.cu and day15_weight_gradients.cu. The jobs are in device/fused_jobs.hpp.
+// Day 15: fusing a small step. After this introduction read block_parts.cuh, lane_values.cuh, slicing.cuh, shares.cuh
+// and slice.cuh, and then the kernels here. day15_backward.cu, day15_linear.cu and day15_weight_gradients.cu follow.
+// The jobs are in device/fused_jobs.hpp.
 //
 // The model is a Linear, some *residual blocks* (no kin of a block of threads), a norm and a last Linear. A residual
 // block takes rows x of `width` numbers. Its weight `expand` widens them to the *hidden layer* h, whose columns are
@@ -9,181 +10,164 @@
 // kernels takes twenty times that, since each of its forty kernels must start, wait for memory, and end. So today has
 // three aims: few kernels, each spread over the whole card, each waiting for memory only once.
 //
-// Formula. A residual block's forward pass is two kernels. Each is a product, with the other ops done on its way in
-// (the *prologue*) or on its way out (the epilogue).
+// Formula. n = rms_norm(x),  [gate | up] = z = n expand^T,  h = f(gate) * up,  y = x + h down^T.
 //
-//   prologue           product           epilogue
-//   n = rms_norm(x)    z = n expand^T    h = f(gate) * up, where z = [gate | up]
-//                      y = h down^T      + x
+// The last product is a sum over the units, so it can be taken in parts. Each block of threads gets a few rows, and a
+// *slice* of the units with their part of both weights. It makes its own columns of h, and multiplies them straight
+// away. The result is its *share* of y, and a second, tiny kernel adds up the shares:
 //
-// Large weights whose rows do not start on 16 bytes get a third kernel ahead of these, which pads them.
+//          +--> slice 0:  z --> h --> share --+
+//   x -----+--> slice 1:  z --> h --> share --+--> sum + x --> y
+//          +--> slice 2:  z --> h --> share --+
 //
-// Cost. Everything fits in the L2 cache. A kernel's time is one trip there for its input, the product, and one trip
+// Cost. Everything fits in the L2 cache. A kernel's time is one trip there for its input, its products, and one trip
 // back. With so few warps, each instruction on that path costs about 5 ticks: a hundred of them are a third of a
 // microsecond.
 //
-// Version 1 runs these kernels one after another. In version 2 each starts early and loads its weights while the one
-// before is still at work (day 13).
-#include "tiled_product.cuh"
+// Version 1 runs the kernels one after another. In version 2 each starts early and loads weights while the one before
+// is still at work (day 13).
+#include "padding.cuh"
+#include "slice.cuh"
+#include "small_step.cuh"
 
 namespace dl::gpu {
 namespace {
 
-// The norm ahead of a forward product. The prologue multiplies by the gain and sums the squares. 1 / rms is the same
-// for a whole row, so it can wait for the epilogue, which finds it in row_notes().
-template <typename T, typename Size>
-__device__ __forceinline__ void multiply_normed(const TiledProduct<T, Size, K::across>& product, const FusedNorm& norm,
-                                                int rows, int all_k) {
-  constexpr int lanes = block_size / Size::rows;
-  const int row = threadIdx.x / lanes, lane = threadIdx.x % lanes;
-  float squares = 0;
-  product.multiply([&](Tile<T> x, int k) {
-    if (!norm.gain) return;
+// The products of one piece, with the norm done on the way: the gain goes into each fragment of x.
+template <typename T, int rows>
+struct PieceSums {
+  using Own = Slice<T, rows>;
+  Sums<Own::warp_rows, 16> gate, up;
+  RowMeter<T> meters[Own::squares];
+
+  template <bool gated>
+  __device__ __forceinline__ void multiply(const Own& slice, Tile<T> gain, int unit) {
+    const Squares<K::across, false, T> x(slice.input.row_range(slice.own.row, Own::warp_rows));
+    const Squares<K::across, true, T> weights(slice.expand.row_range(unit, 16));
+    const Squares<K::across, true, T> up_weights(slice.expand.row_range(slice.units + unit, 16));
+    const auto* gain_pairs = reinterpret_cast<const uint32_t*>(gain.at(0, col_of_value(0)));
 #pragma unroll 4
-    for (int col = 8 * lane; col < x.cols; col += 8 * lanes) {
-      squares += sum_of_squares(load_aligned<8>(x.at(row, col)));
-      multiply_in_place(x.at(row, col), product.gain(all_k).at(0, k + col));
-    }
-    if (k + x.cols == all_k) {
-      const float inverse_rms = inverse_rms_of(warp_sum(squares, lanes), norm.gain.cols, norm.eps);
-      if (lane == 0) product.row_notes()[row][0] = inverse_rms;
-      if (lane == 0 && product.left == 0 && product.top + row < rows) norm.inverse_rms[product.top + row] = inverse_rms;
-    }
-    __syncthreads();
-  });
-}
-
-template <typename T, typename Size>
-__global__ void __launch_bounds__(block_size, 2)
-    linear(const __grid_constant__ TiledLinearJob job, const __grid_constant__ Tiling tiling) {
-  const TiledProduct<T, Size, K::across> product(tiling, job.x, job.weight);
-  product.load_weights();
-  if (job.norm.gain) load_tile<WholeBlock, block_size, true>(product.gain(tiling.k), job.norm.gain, 0, 0);
-  if (job.bias) load_tile(product.bias(), job.bias, 0, product.left);
-  wait_for_previous_kernel();
-  if (job.residual) product.load_side(0, job.residual);
-  product.load_inputs();
-  multiply_normed(product, job.norm, job.x.rows, tiling.k);
-
-  const auto finish = [&](auto out) {
-    return [&, out](int row, int col) {
-      if (!out.has(row, col)) return;
-      auto y = product.result(row, col);
-      if (job.norm.gain) y *= product.row_notes()[row][0];
-      if (job.bias) y += product.run_at(product.bias().at(0, col));
-      if (job.residual) y += product.run_at(product.side(0).at(row, col));
-      out.store(row, col, y);
-    };
-  };
-  if (job.y.type != DType::f32) return product.each_result(finish(Region<T>(job.y, product.top, product.left)));
-  // These are logits, which are often few.
-  const Region<float> out(job.y, product.top, product.left);
-#pragma unroll 1
-  for (int first = 0; first < min(out.cols, Size::cols); first += 16) {
-    product.template each_result<16>([&](int row, int col) { finish(out)(row, first + col); });
-  }
-}
-
-template <typename T, typename Size>
-__global__ void __launch_bounds__(block_size, 2)
-    hidden(const __grid_constant__ TiledHiddenJob job, const __grid_constant__ Tiling tiling) {
-  const bool gated = job.layer.gated;
-  const TiledProduct<T, Size, K::across> product(tiling, job.x, job.weight.half[0],
-                                                 gated ? &job.weight.half[1] : nullptr);
-  const int top = product.top, left = product.left;
-  product.load_weights();
-  load_tile<WholeBlock, block_size, true>(product.gain(tiling.k), job.norm.gain, 0, 0);
-  wait_for_previous_kernel();
-  product.load_inputs();
-  const uint64_t key = dropout_key(job.layer);
-  const Region<T> gate(job.z.half[0], top, left), up(job.z.half[1], top, left), h(job.h, top, left);
-  multiply_normed(product, job.norm, job.x.rows, tiling.k);
-
-  // A plain layer's tile has twice as many units as a gated one's.
-  product.template each_result<Size::cols / 2>([&](int row, int first_col) {
-#pragma unroll 1
-    for (int col = first_col; col < (gated ? Size::cols / 2 : Size::cols) && h.has(row, col); col += Size::cols / 2) {
-      const float inverse_rms = product.row_notes()[row][0];
-      HiddenUnits<Size::run> z(product.result(row, col));
-      z.gate *= inverse_rms;
-      store_aligned(gate.at(row, col), z.gate);
-      if (gated) {
-        z.up = product.result(row, Size::cols / 2 + col);
-        z.up *= inverse_rms;
-        store_aligned(up.at(row, col), z.up);
+    for (int k = 0; k < gain.cols; k += 16) {
+      const uint32_t left = gain_pairs[k / 2], right = gain_pairs[k / 2 + 4];
+      Fragment n[Own::squares];
+#pragma unroll
+      for (int s = 0; s < Own::squares; ++s) {
+        const Fragment square = x.at(16 * s, k);
+        meters[s].add(square);
+        n[s] = same_bits<Fragment>(product_of<T>(same_bits<Words>(square), {left, left, right, right}));
       }
-      const auto index = [&](int i) { return int64_t{top + row} * job.layer.units + (left + col + i); };
-      store_aligned(h.at(row, col), z.forward(job.layer, key, index));
+      gate.add_step(n, weights, k);
+      if (gated) up.add_step(n, up_weights, k);
     }
-  });
+  }
+};
+
+// A piece of z. 1 / rms is the same for a whole row, so it can come in after the product.
+template <typename T, int rows>
+__device__ __forceinline__ auto piece_of_z(const SlicedBlockJob& job, const Slice<T, rows>& slice, Tile<T> gain,
+                                           int unit) {
+  constexpr int squares = Slice<T, rows>::squares;
+  PieceSums<T, rows> sums;
+  job.layer.gated ? sums.template multiply<true>(slice, gain, unit) : sums.template multiply<false>(slice, gain, unit);
+  HiddenUnits<8 * squares> z(values_of(sums.gate));
+  if (job.layer.gated) z.up = values_of(sums.up);
+#pragma unroll
+  for (int s = 0; s < squares; ++s) {
+    const RowFactors inverse_rms = sums.meters[s].inverse_rms(job.x.cols, job.weights.eps);
+#pragma unroll
+    for (int i = 8 * s; i < 8 * s + 8; ++i) {
+      z.gate[i] *= inverse_rms[i / 2 % 2];
+      if (job.layer.gated) z.up[i] *= inverse_rms[i / 2 % 2];
+    }
+    if (slice.first_unit + unit == 0)
+      keep_factors(job.inverse_rms, slice.top + slice.own.row + 16 * s, job.x.rows, inverse_rms);
+  }
+  return z;
 }
 
-// Every block shifts the rows that do not start on 16 bytes (tiles.cuh). For large weights it pays to do that once.
-template <typename T>
-__global__ void pad_weights(const __grid_constant__ PadWeightsJob job) {
-  const Matrix &from = job.from[blockIdx.y], &to = job.to[blockIdx.y];
-  const int pack = blockIdx.x * block_size + threadIdx.x, per_row = max(1, to.cols / 8);
-  const int row = pack / per_row, col = pack % per_row * 8;
-  const auto values = load_pack<8>(from.row<T>(row) + col, row < to.rows ? from.cols - col : 0);
+template <typename T, int rows>
+__global__ void __launch_bounds__(block_size, 2)
+    slice_forward(const __grid_constant__ SlicedBlockJob job, const __grid_constant__ Slicing slicing,
+                  const __grid_constant__ Shares shares) {
+  Slice<T, rows> slice(slicing, job.layer, job.x, false);
+  const auto gain = Tile<T>::place(slicing.notes_offset, 1, slicing.width);
+  slice.load_expand(job.weights);
+  load_tile<WholeBlock, block_size, true>(gain, job.weights.gain, 0, 0);
   wait_for_previous_kernel();
-  if (row < to.rows) store_aligned(to.row<T>(row) + col, values);
+  const uint64_t key = dropout_key(job.layer);
+
+  const auto make_h = [&](int unit) {
+    const auto z = piece_of_z(job, slice, gain, unit);
+#pragma unroll
+    for (int s = 0; s < slice.squares; ++s) {
+      Words* kept = slice.in(kept_z(job.z, job.layer.gated), s, unit);
+      kept[0] = same_bits<Words>(fragment_of<T>(z.gate, s));
+      if (job.layer.gated) kept[32] = same_bits<Words>(fragment_of<T>(z.up, s));
+    }
+    slice.put(z.forward(job.layer, key, slice.unit_index(job.layer, unit)), 0, unit, job.h);
+  };
+  slice.each_turn([&] { slice.load_down(job.weights); }, make_h,
+                  [&] { slice.template leave_share<K::across>(slice.down, shares); });
 }
 
-// It writes weights, so like the optimizer it lets nothing start until it has ended.
-bool start(const PadWeightsJob& job, Overlap overlap) {
-  const auto packs = [](const Matrix& matrix) { return int64_t{matrix.rows} * matrix.cols / 8; };
-  const dim3 grid(blocks_for(max(packs(job.to[0]), packs(job.to[1]))).x, 2);
-  return with_tensor_type(job.from[0].type, [&]<typename T>(T) {
-    launch(pad_weights<T>, grid, Block(block_size).overlapping(overlap == Overlap::none ? overlap : Overlap::start),
-           job);
+// This needs no shared memory, so the next layer's blocks may come in as soon as the slices' have left.
+template <typename T, int batch>
+__global__ void finish_forward(const __grid_constant__ SlicedBlockJob job, const __grid_constant__ Shares shares) {
+  let_next_kernel_start();
+  const OwnPair<T> own(job.x, shares);
+  if (!own.has_first) return;
+  wait_for_previous_kernel();
+  const Pack<T, 2> x = own.load(own.in(job.x));
+  Pack<float, 2> y = own.template sum_of_shares<batch>(shares.layers);
+  for (int i = 0; i < 2; ++i) y[i] += float(x[i]);
+  own.store(own.in(job.y), y);
+}
+
+bool start(const SlicedBlockJob& job, Overlap overlap) {
+  return launch_sliced(job, overlap, []<typename T>(T) {
+    return std::tuple(&slice_forward<T, 16>, &slice_forward<T, 32>, &slice_forward<T, 64>, &finish_forward<T, 8>,
+                      &finish_forward<T, 20>);
   });
 }
 
-bool start(const TiledLinearJob& job, Overlap overlap) {
-  const ProductShape product{job.y.rows, job.y.cols,          job.x.cols,          K::across,
-                             false,      bool(job.norm.gain), job.residual ? 1 : 0};
-  return launch_tiled(job, job.x.type, product, overlap, []<typename T, typename S>(T, S) { return &linear<T, S>; });
-}
-
-bool start(const TiledHiddenJob& job, Overlap overlap) {
-  const ProductShape product{job.h.rows, job.h.cols, job.x.cols, K::across, job.layer.gated, true, 0};
-  return launch_tiled(job, job.x.type, product, overlap, []<typename T, typename S>(T, S) { return &hidden<T, S>; });
-}
-
-using gpu::start;  // the backward ones
+using gpu::start;  // those of the day's other files
 
 template <typename Job, Overlap overlap>
 bool launcher(const Job& job) {
   return start(job, overlap);
 }
 
-// These kernels save launches, but multiply more slowly than cuBLASLt. The rule weighs one against the other, in
-// picoseconds as measured on an H100 and an H200. A Linear also saves passes over memory that count.
-bool pays(const Offer<15>& offer) {
-  const auto rows = static_cast<double>(offer.rows), inputs = static_cast<double>(offer.inputs);
-  const auto hidden = static_cast<double>(offer.hidden), outputs = static_cast<double>(offer.outputs);
-  const bool aligned = (offer.inputs | offer.hidden | offer.outputs) % 8 == 0;  // or else the library is slow too
-  const double per_weight = aligned ? 0.05 : 0.02;
+// These kernels save launches, but multiply more slowly than cuBLASLt. The next two rules weigh one against the other,
+// in picoseconds as measured on an H100 and an H200. Where rows do not start on 16 bytes, the library is slow too.
+bool has_whole_packs(const Offer<15>& offer) { return (offer.inputs | offer.hidden | offer.outputs) % 8 == 0; }
+
+bool suits_block(const Offer<15>& offer) {
+  const std::optional<Slicing> slicing = choose_slicing(offer);
+  const double products = (offer.gated ? 3.0 : 2.0) * double(offer.rows) * double(offer.inputs * offer.hidden);
+  return slicing && (offer.forced || slicing->picoseconds < (has_whole_packs(offer) ? 18e6 : 24e6) + 0.014 * products);
+}
+
+// A Linear also saves passes over memory that count.
+bool suits_linear(const Offer<15>& offer) {
+  const auto rows = double(offer.rows), inputs = double(offer.inputs), outputs = double(offer.outputs);
   const double spared = offer.normed ? inputs : std::fmin(inputs, 1024);  // longer rows leave too few blocks loading
-  if (offer.hidden == 0) return rows * (per_weight * inputs * outputs - 4 * (spared + outputs)) < 10e6;
-  return rows * per_weight * (offer.gated ? 3 : 2) * inputs * hidden < 24e6;
+  const double lost = rows * ((has_whole_packs(offer) ? 0.05 : 0.02) * inputs * outputs - 4 * (spared + outputs));
+  return linear_fits(static_cast<int>(offer.inputs), offer.normed) && (offer.forced || lost < 10e6);
 }
 
 // Fused kernels keep other things for backward than separate ones do, so a layer must choose for both ways at once. It
 // asks with an Offer, a job that starts nothing. Under --kernels 15=NAME the offer is `forced`: only fitting counts.
 bool accept(const Offer<15>& offer) {
-  const bool fits =
-      choose_tiling({1, 1, static_cast<int>(offer.inputs), K::across, false, offer.normed, 0}).has_value();
-  return fits && with_tensor_type(offer.type, [](auto) {}) && (offer.forced || pays(offer));
+  return with_tensor_type(offer.type, [](auto) {}) && (offer.hidden == 0 ? suits_linear(offer) : suits_block(offer));
 }
 
 template <Overlap overlap>
 std::vector<Launcher> launchers() {
   return {accept,
-          launcher<PadWeightsJob, overlap>,
+          launcher<PadRowsJob, overlap>,
           launcher<TiledLinearJob, overlap>,
-          launcher<TiledHiddenJob, overlap>,
-          launcher<TiledHiddenBackwardJob, overlap>,
+          launcher<SlicedBlockJob, overlap>,
+          launcher<SlicedBlockBackwardJob, overlap>,
           launcher<TiledLinearBackwardJob, overlap>,
           launcher<WeightGradientsJob, overlap>};
 }
@@ -195,7 +179,8 @@ const Day day(15, "fusing a small step",
 
 // Exercises.
 // 1. Run ./train_mlp bench small --profile, and again with --kernels unfused. Where did each kernel go?
-// 2. In tiling.cuh itself, let clock_ticks() favour 64 x 64 tiles. They load less in all; why is that step slower?
+// 2. In slicing.cuh itself, let choose_slicing() try only slices of 16 units, and then only of 128. Time both steps.
+//    What is there more of in each case?
 
 }  // namespace
 }  // namespace dl::gpu

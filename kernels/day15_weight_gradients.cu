@@ -1,4 +1,4 @@
-// Day 15, third part: every weight's gradient in one launch.
+// Day 15, last part: every weight's gradient in one launch.
 //
 // Formula. dw = dz^T x, and dbias = the sum of dz's rows. Nothing in backward waits for these, so it puts them off
 // (backend/fused.cpp). One such product would fill a corner of the card; together they fill all of it.
@@ -6,9 +6,12 @@
 // As on day 11, the launch takes a list, and each entry gets a run of blocks. The list also has plain sums, for
 // gradients that other kernels left in parts. Here k is the batch. If that is long and the weights are few, it is cut
 // into *splits*, each of which leaves a part, and a second launch of the same kernel adds those up.
+//
+// Most operands were written long ago, by the later layers' backward passes. Those products are *settled*, and their
+// blocks do not wait for the kernel before.
 #include <utility>
 
-#include "tiled_product.cuh"
+#include "small_step.cuh"
 
 namespace dl::gpu {
 namespace {
@@ -22,6 +25,7 @@ struct Entry {
   float* bias = nullptr;  // each split has its own bias and weight, one after another
   int units = 0;          // the length of the bias
   int split_rows = 0;
+  bool settled = false;
   int row_tiles = static_cast<int>(divide_up(units, x ? tile_rows : sum_cols));
   int tiles = row_tiles * (x ? static_cast<int>(divide_up(weight.cols, tile_cols)) : 1);
 
@@ -41,11 +45,24 @@ struct EntryList {
 
 HOST_DEVICE int set_bytes(int chunk) { return tile_bytes(chunk, tile_rows) + tile_bytes(chunk, tile_cols); }
 
+// Where pairs cannot be stored whole, a warp's sums go by way of shared memory, so that each row is one access.
+__device__ __forceinline__ void store_by_rows(const Region<float>& to, const Sums<32, 32>& sums) {
+  constexpr int stride = tile_stride(32);
+  const int lane = threadIdx.x % 32;
+  float* own = shared_memory<float>() + (threadIdx.x - lane) * stride;
+  sums.each_pair([&](int row, int col, Pack<float, 2> pair) { store_aligned(own + row * stride + col, pair); });
+  __syncwarp();
+  const int rows = lane < to.cols ? min(to.rows, 32) : 0;
+#pragma unroll 8
+  for (int row = 0; row < rows; ++row) *to.at(row, lane) = own[row * stride + lane];
+}
+
 template <typename T>
 __device__ void multiply_tile(const Entry& entry, int tile, int split, int chunk) {
   const int top = tile % entry.row_tiles * tile_rows, left = tile / entry.row_tiles * tile_cols;
   const int warp_top = threadIdx.x / 64 * 32, warp_left = threadIdx.x / 32 % 2 * 32;
   const int rows = min((entry.units - top + 31) / 32 * 32, tile_rows);  // the rest of the tile would be zeros
+  const int cols = entry.weight.cols - left <= 32 ? 32 : tile_cols;
   const int first = split * entry.split_rows, length = min(entry.split_rows, entry.dz.rows - first);
   const auto steps = [&](int c) { return (min(chunk, length - c * chunk) + 15) / 16; };
   const auto dz = [&](int c) { return Tile<T>::place((c & 1) * set_bytes(chunk), 16 * steps(c), tile_rows); };
@@ -53,8 +70,8 @@ __device__ void multiply_tile(const Entry& entry, int tile, int split, int chunk
     return Tile<T>::place((c & 1) * set_bytes(chunk) + tile_bytes(chunk, tile_rows), 16 * steps(c), tile_cols);
   };
   const auto load = [&](int c) {
-    load_tile(x(c), entry.x, first + c * chunk, left);
-    load_tile(dz(c).col_range(0, rows), entry.dz, first + c * chunk, top);
+    load_tile(x(c).col_range(0, cols), entry.x, first + c * chunk, left);
+    load_tile<WholeBlock, 16>(dz(c).col_range(0, rows), entry.dz, first + c * chunk, top);
   };
 
   // The two columns of warps take 16 of the bias's elements each.
@@ -65,18 +82,21 @@ __device__ void multiply_tile(const Entry& entry, int tile, int split, int chunk
   const int chunks = (length + chunk - 1) / chunk;
   Region<float> dw(entry.weight, top + warp_top, left + warp_left);
   dw.data += int64_t{split} * entry.weight.rows * entry.weight.cols;
-  wait_for_previous_kernel();
+  if (!entry.settled) wait_for_previous_kernel();
   start_chunks(chunks, load);
   use_chunks(chunks, load, [&](int c) {
     if (warp_top >= rows) return;
-    sums.add_product<K::down, K::down>(dz(c).col_range(warp_top, 32), x(c).col_range(warp_left, 32), steps(c));
+    if (warp_left < cols) {
+      sums.add_product<K::down, K::down>(dz(c).col_range(warp_top, 32), x(c).col_range(warp_left, 32), steps(c));
+    }
     if (has_bias) bias.add_row_sums(dz(c).col_range(bias_top, 16), steps(c));
   });
 
+  if (warp_top >= rows) return;
   if (dw.has(31, 31) && dw.grain >= 2) {  // most warps are far from any edge
     sums.each_pair([&](int row, int col, Pack<float, 2> pair) { store_aligned(dw.at(row, 0) + col, pair); });
   } else {
-    sums.each_pair([&](int row, int col, Pack<float, 2> pair) { dw.store(row, col, pair); });
+    store_by_rows(dw, sums);
   }
   bias.each_pair([&](int row, int col, Pack<float, 2> pair) {
     const int unit = top + bias_top + row;
@@ -114,6 +134,7 @@ __global__ void __launch_bounds__(block_size, 2) weight_gradients(const __grid_c
   const Entry& entry = list.entries[i];
   const int block = blockIdx.x - list.first_block[i], tile = block % entry.tiles, split = block / entry.tiles;
   entry.x ? multiply_tile<T>(entry, tile, split, chunk) : sum_tile(entry, tile, split);
+  if (blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();  // even if all are settled: the next kernel counts on it
 }
 
 template <typename T>
@@ -131,18 +152,24 @@ void launch_entries(const std::vector<Entry>& entries, int chunk, Overlap overla
   }
 }
 
+int count_tiles(const WeightGradientsJob& job) {
+  int64_t tiles = 0;
+  for (int i = 0; i < job.product_count; ++i) {
+    tiles += divide_up(job.products[i].weight.rows, tile_rows) * divide_up(job.products[i].weight.cols, tile_cols);
+  }
+  return static_cast<int>(tiles);
+}
+
 // Splits the products until there are about two blocks a multiprocessor, but into no fewer than 768 rows a split.
 std::vector<Entry> plan_entries(const WeightGradientsJob& job, int chunk) {
+  const int tiles = count_tiles(job);
   std::vector<Entry> entries;
-  int tiles = 0;
   for (int i = 0; i < job.product_count; ++i) {
-    const GradientProduct& product = job.products[i];
-    tiles +=
-        entries.emplace_back(Entry{product.dz, product.x, product.weight, product.bias, product.weight.rows}).tiles;
-  }
-  for (Entry& entry : entries) {
-    const int splits = max(1, min(2 * card().multiprocessors / tiles, entry.dz.rows / 768));
-    entry.split_rows = static_cast<int>(round_up(divide_up(entry.dz.rows, splits), chunk));
+    const auto& [dz, x, weight, bias] = job.products[i];
+    const int splits = max(1, min(2 * card().multiprocessors / tiles, dz.rows / 768));
+    const auto split_rows = static_cast<int>(round_up(divide_up(dz.rows, splits), chunk));
+    const bool settled = i < job.settled_products && splits == 1;  // the kernels before use the workspace too
+    entries.push_back({dz, x, weight, bias, weight.rows, split_rows, settled});
   }
   for (int i = 0; i < job.sum_count; ++i) entries.push_back(sum_entry(job.sums[i].parts, job.sums[i].total, 320));
   return entries;

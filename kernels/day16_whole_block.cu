@@ -18,7 +18,7 @@
 //
 // Loading the weights once is worth something only if a block of threads lives long. So there is one to a
 // multiprocessor, and it loops over the rows: a *persistent* kernel. If the weights do not all fit, it goes over its
-// rows once for each *slice* of the hidden layer's units, adding to y each time.
+// rows once for each slice of the hidden layer's units, adding to y each time.
 //
 // In version 1 a warp asks for its rows when it needs them. In version 2 it has had them brought to the L2 cache.
 #include "whole_block.cuh"

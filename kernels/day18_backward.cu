@@ -178,7 +178,7 @@ __device__ __forceinline__ void take_round(const WholeBlockBackwardJob& job, uin
   TeamBuffers<W, gated>& own = buffers.of_team[team];
   Stage<W>& stage = own.stages[round % 2];
   const int top = work.top(round, team) + own_top();
-  const RowFactors inverse_rms = kept_factors(job, top);
+  const RowFactors inverse_rms = kept_factors(job.inverse_rms, top, job.x.rows);
   if (top + work.top_step() < job.x.rows) prefetch(job.inverse_rms + top + work.top_step());
   own.landed[round % 2].wait_for_round(round / 2);
   const HeldRows<W> x = rows_of<W>(stage.x);

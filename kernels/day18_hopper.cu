@@ -200,8 +200,6 @@ __device__ __forceinline__ void consume(const Walk<cluster>& walk, Buffers<T>& b
 
 // ---- The finishers: each takes 8 units, in every few rows of the tile
 
-using Eight = uint4;  // 8 numbers of 16 bits, as they are stored
-
 // A finisher's place in a tile, and in the matrices. It starts at one row and moves down.
 struct Share {
   int rows_left, row_step, units, slope_cols;
@@ -232,9 +230,9 @@ struct Share {
 // The slopes are not needed again for long, so they are marked as the first to leave the cache.
 template <typename T>
 __device__ void store_slopes(T* to, const Pack<float, 8>& slopes) {
-  Eight stored;
+  Words stored;
   store_aligned(reinterpret_cast<T*>(&stored), slopes);
-  __stcs(reinterpret_cast<Eight*>(to), stored);
+  __stcs(reinterpret_cast<uint4*>(to), same_bits<uint4>(stored));
 }
 
 // A plain layer is a gated one whose `up` is 1. A dropped unit has no slopes.
@@ -277,24 +275,23 @@ __device__ __forceinline__ void finish(const Backward& job, Share share, Buffers
   constexpr int batch = 8;  // about half of a finisher's rows
   const int halves = job.layer.gated ? 2 : 1;
   do {
-    Eight slopes[batch][2];
+    Words slopes[batch][2];
     Share ahead = share;
 #pragma unroll
     for (int i = 0; i < batch; ++i, ahead.move_down()) {
       for (int half = 0; half < 2; ++half) {
         const T* from = job.slopes.as<T>() + ahead.in_slopes + half * share.units;
-        slopes[i][half] = half < halves && !ahead.is_done() ? *reinterpret_cast<const Eight*>(from) : Eight{};
+        slopes[i][half] = half < halves && !ahead.is_done() ? *reinterpret_cast<const Words*>(from) : Words{};
       }
     }
     buffers.sums_full.wait_for_round(round);
 #pragma unroll
     for (int i = 0; i < batch; ++i, share.move_down()) {
       if (share.is_done()) break;
-      const Eight dh = *reinterpret_cast<const Eight*>(buffers.sums + share.in_sums);
+      const Words dh = *reinterpret_cast<const Words*>(buffers.sums + share.in_sums);
       for (int half = 0; half < 2; ++half) {
-        multiply_in_place(reinterpret_cast<T*>(&slopes[i][half]), reinterpret_cast<const T*>(&dh));
         T* to = job.slopes.as<T>() + share.in_slopes + half * share.units;
-        if (half < halves) *reinterpret_cast<Eight*>(to) = slopes[i][half];
+        if (half < halves) *reinterpret_cast<Words*>(to) = product_of<T>(slopes[i][half], dh);
       }
     }
   } while (!share.is_done());

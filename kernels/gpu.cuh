@@ -60,12 +60,18 @@ __device__ T* shared_memory() {
 #endif
 }
 
-// Until day 13, read this as doing nothing.
+// Until day 13, read these two as doing nothing.
+__device__ inline void let_next_kernel_start() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 __device__ inline void wait_for_previous_kernel() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  let_next_kernel_start();
 }
 
 // The usual size of a block, and how many such blocks give each item a thread.

@@ -61,15 +61,19 @@ inline int team_for(int64_t items, int most = 32) {
   return size;
 }
 
+// threads / size. A size is a power of two, so a shift does for a division of some 25 instructions.
+__device__ inline int per_team(unsigned threads, int size) { return static_cast<int>(threads >> (__ffs(size) - 1)); }
+
 // Which team of the grid this thread is in.
 __device__ inline int64_t team_number(int size) {
-  return int64_t{blockIdx.x} * (blockDim.x / size) + threadIdx.x / size;
+  return int64_t{blockIdx.x} * per_team(blockDim.x, size) + per_team(threadIdx.x, size);
 }
 
 // For one thread of each block. Blocks cannot wait for each other, but the last one to get here can know it.
 // Each draws a *ticket*: atomicInc() counts without two blocks ever getting the same number, and wraps to 0 for the
 // next kernel.
-__device__ inline bool is_last_block(unsigned* tickets) { return atomicInc(tickets, gridDim.x - 1) == gridDim.x - 1; }
+__device__ inline unsigned draw_ticket(unsigned* tickets) { return atomicInc(tickets, gridDim.x - 1); }
+__device__ inline bool is_last_block(unsigned* tickets) { return draw_ticket(tickets) == gridDim.x - 1; }
 
 // Room for a sum over a grid. Days 6 and 7 use it.
 template <typename T>

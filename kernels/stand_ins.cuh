@@ -51,11 +51,6 @@ struct StandIns {
 __device__ __forceinline__ Words words_at(const Matrix& matrix, int row, int col, bool wanted) {
   return wanted ? *reinterpret_cast<const Words*>(matrix.row<Number>(row) + col) : Words{};
 }
-__device__ __forceinline__ Pack<float, 8> floats_of(const Words& words) {
-  Pack<float, 8> values;
-  for (int i = 0; i < 8; ++i) values[i] = unpack_pair<Number>(words[i / 2])[i % 2];
-  return values;
-}
 
 // dx = g - r^2 x mean(g x) + dy, where g is the sum of the shares. A block has 16 rows, and a thread 8 columns of one.
 __global__ void finish_shares(const __grid_constant__ WholeBlockBackwardJob job, const __grid_constant__ StandIns given,
@@ -73,10 +68,10 @@ __global__ void finish_shares(const __grid_constant__ WholeBlockBackwardJob job,
     for (int i = 0; i < batch; ++i) {
       shares[i] = words_at(given.shares, (first + i) * given.share_rows + row, col, exists && first + i < slices);
     }
-    for (const Words& share : shares) g += floats_of(share);
+    for (const Words& share : shares) g += floats_of<Number>(share);
   }
-  const Pack<float, 8> x = floats_of(x_words);
-  Pack<float, 8> dx = floats_of(dy_words);
+  const Pack<float, 8> x = floats_of<Number>(x_words);
+  Pack<float, 8> dx = floats_of<Number>(dy_words);
   float along = 0;
   for (int i = 0; i < 8; ++i) along += g[i] * x[i];
   along = quick_divide(warp_sum(along, lanes), static_cast<float>(job.x.cols)) * r * r;

@@ -17,15 +17,12 @@ class TiledProduct {
 
   const int top, left;  // where the tile lies in the output
 
-  // `up` is the weight's second half, if it has one. Going forward (K::across) it gives the right half of the tile's
-  // columns; going back (K::down), the second half of k.
-  __device__ TiledProduct(const Tiling& tiling, const Matrix& input, const Matrix& weight, const Matrix* up = nullptr)
+  __device__ TiledProduct(const Tiling& tiling, const Matrix& input, const Matrix& weight)
       : top(blockIdx.x / tiling.col_tiles * rows),
-        left(blockIdx.x % tiling.col_tiles * (up != nullptr && weight_direction == K::across ? cols / 2 : cols)),
+        left(blockIdx.x % tiling.col_tiles * cols),
         tiling_(tiling),
         input_(input),
-        weight_(weight),
-        up_(up) {}
+        weight_(weight) {}
 
   __device__ __forceinline__ void load_weights() const {
 #pragma unroll 1
@@ -42,7 +39,7 @@ class TiledProduct {
     const int warp = threadIdx.x / 32, split = warp / (Size::warps_across * Size::warps_down);
     const int warp_top = warp % Size::warps_down * Size::warp_rows;
     const int warp_left = warp / Size::warps_down % Size::warps_across * 32;
-    const bool needed = weight_direction == K::down || up_ != nullptr || left + warp_left < weight_.rows;
+    const bool needed = weight_direction == K::down || left + warp_left < weight_.rows;
     Sums<Size::warp_rows, 32> sums;
     const auto load = [&](int c) {
       load_weight(c);
@@ -89,19 +86,13 @@ class TiledProduct {
 
   __device__ float* sums_at(int row, int col) const { return shared_memory<float>() + row * tile_stride(cols) + col; }
 
-  // Room for what the epilogue reads, so that it can load along with the operands. A *side* is a tile of the output's
-  // shape, such as the residual, and the row notes are two floats for each row.
-  __device__ Tile<T> side(int which) const {
-    return Tile<T>::place(tiling_.side_offset + which * tile_bytes(rows, cols), rows, cols);
-  }
+  // Room for what the epilogue reads, so that it can load along with the operands. The *side* is a tile of the output's
+  // shape, and the row notes are two floats for each row.
+  __device__ Tile<T> side() const { return Tile<T>::place(tiling_.side_offset, rows, cols); }
   __device__ Tile<T> gain(int length) const { return Tile<T>::place(tiling_.gain_offset, 1, length); }
   __device__ Tile<T> bias() const { return Tile<T>::place(tiling_.bias_offset, 1, cols); }
   __device__ Pack<float, 2>* row_notes() const {
     return reinterpret_cast<Pack<float, 2>*>(shared_memory<char>() + tiling_.row_offset);
-  }
-
-  __device__ __forceinline__ void load_side(int which, const Matrix& matrix) const {
-    load_tile<WholeBlock, cols / 8>(side(which), matrix, top, left);
   }
 
  private:
@@ -124,27 +115,13 @@ class TiledProduct {
   }
 
   __device__ __forceinline__ void load_weight(int c) const {
-    const Tile<T> tile = weight_tile(c);
-    const int k = c * tiling_.chunk;
-#pragma unroll 1
-    for (int half = 0; half < 2; ++half) {
-      const Matrix weight = half == 1 && up_ != nullptr ? *up_ : weight_;
-      if constexpr (weight_direction == K::across) {
-        const int first = half * cols / 2;
-        load_tile<WholeBlock, 512 / cols, true>(tile.row_range(first, cols / 2), weight,
-                                                up_ != nullptr ? left : left + first, k);
-      } else {
-        const int up_from = up_ != nullptr ? input_.cols / 2 : tiling_.k, border = max(0, min(up_from - k, tile.rows));
-        const int first = half * border, count = half == 0 ? border : tile.rows - border;
-        if (count > 0)
-          load_tile<WholeBlock, cols / 8>(tile.row_range(first, count), weight, k + first - half * up_from, left);
-      }
-    }
+    if (weight_direction == K::down)
+      return load_tile<WholeBlock, cols / 8>(weight_tile(c), weight_, c * tiling_.chunk, left);
+    load_tile<WholeBlock, 16, true>(weight_tile(c), weight_, left, c * tiling_.chunk);
   }
 
   const Tiling& tiling_;
   const Matrix &input_, &weight_;
-  const Matrix* up_;
 };
 
 // kernel_for(T, Size) gives the kernel for a number type and a size of tile.
@@ -159,10 +136,5 @@ bool launch_tiled(const Job& job, DType type, const ProductShape& product, Overl
     });
   });
 }
-
-// In day15_backward.cu and day15_weight_gradients.cu.
-bool start(const TiledHiddenBackwardJob& job, Overlap overlap);
-bool start(const TiledLinearBackwardJob& job, Overlap overlap);
-bool start(const WeightGradientsJob& job, Overlap overlap);
 
 }  // namespace dl::gpu

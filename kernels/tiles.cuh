@@ -92,7 +92,7 @@ __device__ __forceinline__ void each_run(Tile<T, pitch> tile, Body body) {
   }
 }
 
-// From here to load_tile() is for rows that do not start on 16 bytes. Skip it on a first reading.
+// From here to TileLoad is for rows that do not start on 16 bytes. Skip it on a first reading.
 
 // Out of line, the compiler no longer knows which memory a pointer is into. This says that it is not shared memory.
 __device__ __forceinline__ Words load_words(const Words* address) {
@@ -147,38 +147,70 @@ NOT_INLINED __device__ void load_shifted(int tile_offset, int rows, int cols, in
   }
 }
 
-// Starts filling a tile from the matrix's element (top, left) on, with zeros where the matrix ends: so no product needs
-// to know about edges. The tile is there after end_copy_group(), wait_for_copies() and a barrier. `lanes` neighbouring
-// threads share a row, and `is_wide` is a hint that the tile has more columns than rows.
-template <typename Team = WholeBlock, int lanes = 8, bool is_wide = false, typename T, int pitch>
-__device__ __forceinline__ void load_tile(Tile<T, pitch> to, const Matrix& matrix, int top, int left) {
-  constexpr int step = Team::size / lanes;
-  const Region<T> from(matrix, top, left);
-  if (from.grain < 8) {
-    const auto offset = static_cast<int>(to.data - shared_memory<T>());
-    return load_shifted<Team, (step >= 8 ? lanes : Team::size / 8), is_wide, pitch>(offset, to.rows, to.cols, to.stride,
-                                                                                    from);
-  }
-  if (pitch != 8) {  // copy_async() is slow at scattering a row, so day 18's go through registers
-    return each_run<Team, 8, lanes>(to, [&](int row, int col) {
-      const auto* source = reinterpret_cast<const Words*>(from.at(row, col));
-      *reinterpret_cast<Words*>(to.at(row, col)) = from.has(row, col) ? load_words(source) : Words{};
+// Fills a tile from the matrix's element (top, left) on, with zeros where the matrix ends: so no product needs to know
+// about edges. `lanes` neighbouring threads share a row. A thread makes four copies at a time, side by side if the tile
+// `is_wide`, and else one below the other. Making this works out the addresses, which a kernel may do while it waits.
+template <typename Team, int lanes, bool is_wide, typename T, int pitch = 8>
+class TileLoad {
+ public:
+  __device__ TileLoad(Tile<T, pitch> to, const Matrix& matrix, int top, int left)
+      : to_(to), from_(matrix, top, left), target_(to.at(row_, col_)), source_(from_.at(row_, col_)) {}
+
+  // The tile is there after end_copy_group(), wait_for_copies() and a barrier.
+  __device__ __forceinline__ void start() const {
+    if (from_.grain < 8) {
+      const auto offset = static_cast<int>(to_.data - shared_memory<T>());
+      return load_shifted<Team, (step >= 8 ? lanes : Team::size / 8), is_wide, pitch>(offset, to_.rows, to_.cols,
+                                                                                      to_.stride, from_);
+    }
+    if (pitch == 8) return copy();
+    // copy_async() is slow at scattering a row, so day 18's go through registers.
+    each_run<Team, 8, lanes>(to_, [&](int row, int col) {
+      const auto* source = reinterpret_cast<const Words*>(from_.at(row, col));
+      *reinterpret_cast<Words*>(to_.at(row, col)) = from_.has(row, col) ? load_words(source) : Words{};
     });
   }
-  const int row = Team::member() / lanes, col = Team::member() % lanes * 8;
-  const T* source = from.at(row, col);
-  T* target = to.at(row, col);
-  const int64_t source_step = int64_t{step} * from.stride;
-#pragma unroll 2
-  for (int c = 0; c < to.cols; c += lanes * 8) {
-    const int rows_wanted = c < to.cols - col ? to.rows - row : 0,
-              rows_there = c < from.cols - col ? from.rows - row : 0;
-    const T* next = source + c;
-#pragma unroll 4
-    for (int r = 0; r < to.rows; r += step, next += source_step) {
-      copy_async(target + r * to.stride + c, next, r < rows_wanted, r < rows_there);
+
+  __device__ void move_down(int rows) {
+    from_.data += int64_t{rows} * from_.stride;
+    source_ += int64_t{rows} * from_.stride;
+    from_.rows -= rows;
+  }
+
+ private:
+  static constexpr int step = Team::size / lanes, down = is_wide ? 0 : step, along = is_wide ? 8 * lanes : 0;
+  static constexpr int unrolled = Team::size == 32 ? 8 : 1;  // a warp's tiles are small, and their sizes constant
+
+  __device__ __forceinline__ void copy() const {
+    const int rows_wanted = to_.rows - row_, cols_wanted = to_.cols - col_;
+    const int rows_there = from_.rows - row_, cols_there = from_.cols - col_;
+#pragma unroll 1
+    for (int c = 0; c < to_.cols; c += is_wide ? 4 * along : 8 * lanes) {
+      const T* source = source_ + c;
+#pragma unroll(unrolled)
+      for (int r = 0; r < to_.rows; r += is_wide ? step : 4 * down) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const int row = r + i * down, col = c + i * along;
+          if (unrolled == 1 || (row < to_.rows && col < to_.cols))
+            copy_async(target_ + row * to_.stride + col, source + i * along, row < rows_wanted && col < cols_wanted,
+                       row < rows_there && col < cols_there);
+          if (!is_wide || i == 3) source += int64_t{step} * from_.stride;
+        }
+      }
     }
   }
+
+  const int row_ = Team::member() / lanes, col_ = Team::member() % lanes * 8;
+  Tile<T, pitch> to_;
+  Region<T> from_;
+  T* target_;
+  const T* source_;
+};
+
+template <typename Team = WholeBlock, int lanes = 8, bool is_wide = false, typename T, int pitch>
+__device__ __forceinline__ void load_tile(Tile<T, pitch> to, const Matrix& matrix, int top, int left) {
+  TileLoad<Team, lanes, is_wide, T, pitch>(to, matrix, top, left).start();
 }
 
 // The same from f32, such as the gradient of the logits. It must go through registers to be rounded.
@@ -191,20 +223,10 @@ __device__ __forceinline__ void load_rounded(Tile<T> to, Region<float> from) {
   });
 }
 
-// The reverse of load_tile(), as far as the matrix goes.
+// The reverse of load_tile(), as far as the matrix goes. Its rows must start and end on 16 bytes.
 template <typename Team, int lanes, typename T>
 __device__ __forceinline__ void store_tile(const Matrix& matrix, int top, int left, Tile<T> from) {
   const Region<T> to(matrix, top, left);
-  if (to.grain < 8) {
-#pragma unroll 1
-    for (int row = Team::member() / 32; row < min(from.rows, to.rows); row += Team::size / 32) {
-      const int lane = threadIdx.x % 32;
-      for (int col = 0; col < from.cols; col += 32) {
-        if (col + lane < min(from.cols, to.cols)) to.at(row, lane)[col] = from.at(row, lane)[col];
-      }
-    }
-    return;
-  }
   each_run<Team, 8, lanes>(from, [&](int row, int col) {
     if (to.has(row, col))
       *reinterpret_cast<Words*>(to.at(row, col)) = *reinterpret_cast<const Words*>(from.at(row, col));

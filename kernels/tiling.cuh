@@ -1,4 +1,4 @@
-// Part of day 15: how a product is cut into tiles.
+// Part of day 15: how a Linear's product is cut into tiles.
 #pragma once
 
 #include <optional>
@@ -21,7 +21,7 @@ struct TileSize {
 // From 16 x 32 on, each is twice the one before. They are constants so that the compiler can work out most addresses.
 template <typename Body>
 void for_each_tile_size(Body body) {
-  body(TileSize<tile_grain_rows, tile_grain_cols>{});
+  body(TileSize<16, 32>{});
   body(TileSize<16, 64>{});
   body(TileSize<32, 64>{});
   body(TileSize<64, 64>{});
@@ -32,9 +32,7 @@ void for_each_tile_size(Body body) {
 struct ProductShape {
   int rows, cols, k;
   K weight_direction;
-  bool paired;  // a tile has the same columns of the gate and of up, side by side; `cols` counts the gate's
-  bool normed;  // the input goes through a norm, whose gain is as long as k
-  int sides;    // how many more tiles of the output's shape the epilogue reads
+  bool normed;  // going forward, a norm reads a gain as long as k; going back, a tile of x
 };
 
 // A size of tile and of chunk, and all that follows from them.
@@ -54,14 +52,15 @@ struct Tiling {
         k(static_cast<int>(round_up(product.k, 16))),
         chunk(min(most_k, k)),
         chunks(static_cast<int>(divide_up(k, chunk))),
-        col_tiles(static_cast<int>(divide_up(product.cols, product.paired ? cols / 2 : cols))),
+        col_tiles(static_cast<int>(divide_up(product.cols, cols))),
         grid(divide_up(product.rows, rows) * col_tiles) {
     weight_offset = tile_bytes(rows, chunk);
     set_bytes =
         weight_offset + (product.weight_direction == K::across ? tile_bytes(cols, chunk) : tile_bytes(chunk, cols));
     side_offset = max(min(chunks, 2) * set_bytes, Size::splits * rows * tile_stride(cols) * 4);
-    gain_offset = side_offset + product.sides * tile_bytes(rows, cols);
-    bias_offset = gain_offset + tile_bytes(1, product.normed ? k : cols);
+    const bool forward = product.weight_direction == K::across;
+    gain_offset = side_offset + (product.normed && !forward ? tile_bytes(rows, cols) : 0);
+    bias_offset = gain_offset + tile_bytes(1, product.normed && forward ? k : cols);
     row_offset = bias_offset + tile_bytes(1, cols);
     shared_bytes = row_offset + rows * 8;
     cost = clock_ticks(Size::warp_rows);

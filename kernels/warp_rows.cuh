@@ -2,21 +2,9 @@
 // to a multiple of 32.
 #pragma once
 
-#include "block_parts.cuh"
+#include "lane_values.cuh"
 
 namespace dl::gpu {
-
-// A lane's *values* are its share of a Sums<16, cols>, counted straight through: value i is of[0][i / 4][i % 4]. These
-// say where each lies. Lane 0 has:
-//
-//   columns   0 1   8 9   16 17
-//   row 0     0 1   4 5    8  9  ...      its upper row, half 0
-//   row 8     2 3   6 7   10 11  ...      its lower row, half 1
-__device__ inline int row_of_value(int i) { return threadIdx.x % 32 / 4 + i / 2 % 2 * 8; }
-__device__ inline int col_of_value(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
-
-// A number for each of a lane's two rows.
-using RowFactors = Pack<float, 2>;
 
 // A warp moves its 16 rows with this many lanes to a row.
 template <int W>
@@ -45,26 +33,12 @@ __device__ __forceinline__ Pack<float, 2> pair_of(const HeldRows<W>& rows, int j
   return unpack_pair<T>(rows.squares[j / 2][0].words[j % 2 * 2 + half]);
 }
 
-// 1 / rms of a lane's two rows. The sums of squares are the diagonal of x x^T, and x's fragments serve as both
-// operands.
 template <typename T, int W>
 __device__ __forceinline__ RowFactors measure_rows(const HeldRows<W>& x, int width, float eps) {
-  Sums<16, 16> products;
+  RowMeter<T> meter;
 #pragma unroll
-  for (const auto& [square] : x.squares) {
-    multiply_add<T>(products.of[0][0], square, square.words[0], square.words[2]);
-    multiply_add<T>(products.of[0][1], square, square.words[1], square.words[3]);
-  }
-  const int row = row_of_value(0), holder = 4 * row + row / 2;  // the lane that has element (row, row) of a quarter
-  RowFactors inverse_rms;
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const float* pair = &products.of[0][half][2 * half];
-    // __shfl_sync() is day 5's shuffle, from a lane that is named outright.
-    const float squares = __shfl_sync(0xffffffff, row % 2 == 0 ? pair[0] : pair[1], holder);
-    inverse_rms[half] = inverse_rms_of(squares, width, eps);
-  }
-  return inverse_rms;
+  for (const auto& [square] : x.squares) meter.add(square);
+  return meter.inverse_rms(width, eps);
 }
 
 // Square number `step` of some sums, rounded.

@@ -5,47 +5,24 @@
 
 namespace dl::gpu {
 
-// Hidden units are taken 32 at a time, a *chunk*, and as many chunks as fit at once are a *slice*.
+// Hidden units are taken 32 at a time, a *chunk*, and as many chunks as fit at once are a slice.
 constexpr int chunk_units = 32;
 
 // Wider rows would not fit a warp's registers.
 constexpr int widest_block = 128;
 
-// A lane has 16 values of a chunk. This rounds those of the first or the second 16 units into the next product's `a`.
-template <typename T>
-__device__ __forceinline__ Fragment fragment_of(const Pack<float, 16>& values, int which) {
-  Fragment a;
-  for (int q = 0; q < 4; ++q) a.words[q] = pack_pair<T>(values[8 * which + 2 * q], values[8 * which + 2 * q + 1]);
-  return a;
-}
-
-// Forward measures its rows, and keeps their 1 / rms for backward. A row past the end reads as 0.
+// Forward measures its rows, and keeps their 1 / rms for backward.
 template <typename T, int W>
 __device__ __forceinline__ RowFactors measure_and_keep(const WholeBlockJob& job, const HeldRows<W>& x, int top) {
   const RowFactors inverse_rms = measure_rows<T>(x, job.x.cols, job.weights.eps);
-  const int half = threadIdx.x % 4, row = top + row_of_value(2 * half);
-  if (half < 2 && row < job.x.rows) job.inverse_rms[row] = half == 0 ? inverse_rms[0] : inverse_rms[1];
+  keep_factors(job.inverse_rms, top, job.x.rows, inverse_rms);
   return inverse_rms;
-}
-
-__device__ __forceinline__ RowFactors kept_factors(const WholeBlockBackwardJob& job, int top) {
-  const int row = top + row_of_value(0);
-  return {row < job.x.rows ? job.inverse_rms[row] : 0, row + 8 < job.x.rows ? job.inverse_rms[row + 8] : 0};
 }
 
 // How many chunks the slice from `first_unit` on has.
 __device__ inline int chunks_in(const HiddenLayer& layer, int first_unit, int slice) {
   return (min(slice, layer.units - first_unit) + chunk_units - 1) / chunk_units;
 }
-
-// The place of value i in the whole hidden layer, for dropout. 32 bits make its hash a third cheaper, and the backend
-// offers these kernels no dropout that needs more.
-struct UnitIndex {
-  int top, unit, units;
-  __device__ __forceinline__ uint32_t operator()(int i) const {
-    return static_cast<uint32_t>(top + row_of_value(i)) * units + (unit + col_of_value(0)) + (i / 4 * 8 + i % 2);
-  }
-};
 
 // Gate and up alternate in runs of 16 units, so that one product makes both, and a lane ends up with the gate and the
 // up of the same units. The rows' 1 / rms comes in only after the product, so x itself stays exact.

@@ -55,18 +55,26 @@ TEST_ON_GPUS("fused layers are right when the sum is long") {
               {{5, 784, 24}, {3, 3001, 10}, {3, 4096, 8}, {4, 24, 2500}});
 }
 
-TEST_ON_GPUS("tiled blocks are right on ragged shapes") {
+TEST_ON_GPUS("sliced blocks are right on ragged shapes") {
   CHECK(check_fused(device, 15, blocks,
                     {{1, 24, 24}, {7, 8, 8}, {19, 40, 24}, {35, 50, 77}, {32, 64, 128}, {9, 200, 136}}) == 1);
 }
 
-TEST_ON_GPUS("tiled blocks are right when they pad their large ragged weights") {
+TEST_ON_GPUS("sliced blocks are right when they pad their large ragged weights") {
   CHECK(check_fused(device, 15, {"gated block silu with dropout", "plain block relu"},
                     {{130, 294, 451}, {128, 296, 450}, {129, 361, 320}}) == 1);
   const Profile profile;
   run(find_op("gated block silu"), {{130, 294, 451}, DType::bf16, device});
-  CHECK(std::any_of(profile.entries.begin(), profile.entries.end(),
-                    [](const auto& e) { return e.job == "pad weights"; }));
+  CHECK(std::any_of(profile.entries.begin(), profile.entries.end(), [](const auto& e) { return e.job == "pad rows"; }));
+}
+
+TEST_ON_GPUS("sliced blocks are right with many slices, and with many turns of each height") {
+  CHECK(check_fused(device, 15, {"gated block silu with dropout", "plain block relu"}, {{5, 24, 410}}) == 1);
+  for (const int multiprocessors : {1, 3, 8}) {
+    driver(device).card.multiprocessors = multiprocessors;
+    CHECK(check_fused(device, 15, {"gated block silu with dropout", "plain block relu"},
+                      {{15, 40, 300}, {83, 21, 50}, {200, 40, 72}}) == 1);
+  }
 }
 
 TEST_ON_GPUS("the whole-block kernel is right on ragged shapes and over several passes") {
@@ -95,7 +103,7 @@ TEST_ON_GPUS("fused kernels are right when each block has many tiles of rows") {
 }
 
 TEST_ON_GPUS("a deep model has more weight gradients than one launch holds") {
-  constexpr int depth = 13;
+  constexpr int depth = 21;
   const Op& block = find_op("gated block silu");
   Op deep = block;
   deep.stores *= depth;
@@ -111,6 +119,8 @@ TEST_ON_GPUS("a deep model has more weight gradients than one launch holds") {
     return x;
   };
   CHECK(check::check(deep, {{9, 16, 8}, DType::f16, device}) == "");
+  if (device == Device::cuda)
+    CHECK(check::check(deep, {{130, 131, 133}, DType::f16, device}) == "");  // and more copies
 }
 
 TEST_ON_GPUS("fused kernels fit the shared memory of older cards") {
@@ -121,7 +131,7 @@ TEST_ON_GPUS("fused kernels fit the shared memory of older cards") {
     card.multiprocessors = kibibytes == 64 ? 40 : 82;
     card.overlap_launches = false;
     check_fused(device, 15, {"linear identity", "norm_linear wide"}, {{17, 784, 40}, {5, 2048, 10}});
-    check_fused(device, 15, {"gated block gelu_tanh"}, {{17, 256, 512}});
+    CHECK(check_fused(device, 15, {"gated block gelu_tanh"}, {{17, 256, 512}}) == 1);
     check_fused(device, 16, {"gated block gelu_tanh", "plain block relu"}, {{20, 64, 256}, {20, 128, 136}});
     card = saved;
   }
@@ -147,7 +157,7 @@ TEST_ON(cuda, "fused kernels are right at the sizes of real models") {
   check_fused(device, 15, {"gated block silu", "plain block relu"}, {{2500, 136, 72}, {130, 1024, 520}});
 }
 
-TEST_ON_GPUS("small layers take the tiled kernels, and many narrow rows the whole-block kernel") {
+TEST_ON_GPUS("small layers take day 15, and many narrow rows the whole-block kernel") {
   CHECK(goes_to(15, device, "linear identity", {32, 64, 16}));
   CHECK(goes_to(15, device, "gated block silu", {32, 64, 16}));
   CHECK(goes_to(16, device, "gated block silu", {128 * int64_t{driver(device).card.multiprocessors}, 16, 16}));

@@ -20,7 +20,7 @@ void require_block(const char* op, const Tensor& x, const Tensor& expand, const 
 backend::Pass fastest_pass(const backend::BlockLayer& layer) {
   const bool leaves = is_leaf(layer.gain) && is_leaf(layer.expand) && is_leaf(layer.down);
   if (leaves && backend::whole_block_suits(layer)) return backend::whole_block(layer);
-  if (leaves && !is_chosen(18) && backend::tiles_suit(layer)) return backend::tiled_block(layer);
+  if (leaves && !is_chosen(18) && backend::slices_suit(layer)) return backend::sliced_block(layer);
   return backend::separate_kernels(layer);
 }
 

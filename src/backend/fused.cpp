@@ -1,7 +1,6 @@
 #include "backend/fused.hpp"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 namespace dl::backend {
@@ -56,42 +55,57 @@ Tensor output_of(const LinearLayer& layer) {
 template <int day>
 bool block_suits(const BlockLayer& layer) {
   const int64_t width = layer.x.size(-1), hidden = layer.down.size(1);
+  if (layer.dropout.key.defined() && rows_of(layer.x) * hidden >= int64_t{1} << 32) return false;
   return hidden > 0 && suits<day>(layer.x, {rows_of(layer.x), width, hidden, width, layer.gated(), true});
 }
 
-BlockWeights weights_of(const BlockLayer& layer) {
-  return {matrix(layer.gain), row_halves(layer.expand, layer.gated()), matrix(layer.down),
-          static_cast<float>(layer.eps)};
+BlockWeights weights_of(const BlockLayer& layer, bool gated) {
+  return {matrix(layer.gain), row_halves(layer.expand, gated), matrix(layer.down), static_cast<float>(layer.eps)};
 }
 
-// A block's expand and down as its products read them: padded copies, if enough tiles will read enough of them.
-std::pair<Tensor, Tensor> weights_to_read(const BlockLayer& layer) {
-  const bool pays = rows_of(layer.x) >= 128 && layer.expand.count() + layer.down.count() >= 200'000;
-  const auto stand_in = [&](const Tensor& w) { return pays && matrix(w).grain < 8 ? padded(w, w.size(1)) : Tensor(); };
-  const Tensor expand = stand_in(layer.expand), down = stand_in(layer.down);
-  if (expand.defined() || down.defined()) {
-    run(layer.x.device(), PadWeightsJob{{matrix(layer.expand), matrix(layer.down)}, {matrix(expand), matrix(down)}});
-  }
-  return {expand.defined() ? expand : layer.expand, down.defined() ? down : layer.down};
+using Copies = std::vector<PadRowsJob::Copy>;
+
+// A tensor whose rows start on 16 bytes: the given one, or room for a copy, which it adds to the list.
+Tensor aligned_rows(const Tensor& t, Copies& copies) {
+  if (matrix(t).grain == 8) return t;
+  Tensor room = padded(t, t.size(-1));
+  copies.push_back({matrix(t), matrix(room)});
+  return room;
 }
 
-// What forward keeps of a norm, if there is one.
-struct KeptNorm {
-  Tensor gain, inverse_rms;
-  double eps;
+void make_copies(Device device, const Copies& copies, bool are_weights) {
+  if (!copies.empty()) run(device, PadRowsJob{copies.data(), static_cast<int>(copies.size()), are_weights});
+}
 
-  KeptNorm(const Tensor& x, const Tensor& gain, double eps)
-      : gain(gain), inverse_rms(gain.defined() ? floats({rows_of(x)}, x) : Tensor()), eps(eps) {}
-  FusedNorm job() const { return {matrix(gain), static_cast<float>(eps), inverse_rms.data<float>()}; }
-  Tensor gradient_parts() const {
-    return gain.defined() ? floats({divide_up(inverse_rms.count(), tile_grain_rows), gain.count()}, gain) : Tensor();
+// A block as its products read it: with padded weights, if enough blocks of threads will read enough of them.
+BlockLayer with_padded_weights(BlockLayer layer) {
+  if (rows_of(layer.x) < 128 || layer.expand.count() + layer.down.count() < 200'000) return layer;
+  Copies copies;
+  const Tensor expand = aligned_rows(layer.expand, copies), down = aligned_rows(layer.down, copies);
+  make_copies(layer.x.device(), copies, true);
+  layer.expand = expand;
+  layer.down = down;
+  return layer;
+}
+
+// Room for what a norm's backward pass leaves, if there is a norm.
+struct Leftovers {
+  Tensor normed, dgain_parts;
+
+  Leftovers(const Tensor& x, const Tensor& gain) {
+    if (!gain.defined()) return;
+    normed = padded(x, gain.count());
+    dgain_parts = floats({divide_up(rows_of(x), NormLeftovers::part_rows), gain.count()}, x);
   }
+  NormLeftovers job() const { return {matrix(normed), matrix(dgain_parts)}; }
 };
 
 // ---- Work that is put off
 
 struct PutOff {
+  Copies copies;  // of the products' operands
   std::vector<GradientProduct> products;
+  int settled_products = 0;
   std::vector<PartialSums> sums;
   std::vector<FoldedGradient> folded;  // these need the sums
   std::vector<Tensor> kept;            // all that those point into; the first has the layers' number type
@@ -105,13 +119,17 @@ void put_off_beside(const Tensor& x) {
   put_off.kept.push_back(x);
 }
 
-Tensor put_off_product(const Tensor& dz, const Tensor& x, const Tensor& weight, bool gated, const Tensor& dbias = {}) {
+Tensor put_off_product(const Tensor& given_dz, const Tensor& given_x, const Tensor& weight, bool gated,
+                       const Tensor& dbias = {}) {
+  const bool pads = rows_of(given_x) >= 128 && std::min(weight.size(0), weight.size(1)) > 128;
+  const Tensor dz = pads ? aligned_rows(given_dz, put_off.copies) : given_dz;
+  const Tensor x = pads ? aligned_rows(given_x, put_off.copies) : given_x;
   Tensor dweight = floats(weight.shape(), weight);
   for (int i = 0; i < (gated ? 2 : 1); ++i) {
     put_off.products.push_back(
         {col_halves(dz, gated).half[i], matrix(x), row_halves(dweight, gated).half[i], dbias.data<float>()});
   }
-  put_off.kept.insert(put_off.kept.end(), {dz, x, dweight, dbias});
+  put_off.kept.insert(put_off.kept.end(), {given_dz, given_x, dz, x, dweight, dbias});
   return dweight;
 }
 
@@ -147,85 +165,69 @@ std::vector<Tensor> put_off_folded(const Tensor& parts, const Tensor& gain, cons
 void finish_weight_gradients() {
   const PutOff work = std::exchange(put_off, {});
   if (work.kept.empty()) return;
+  make_copies(work.kept[0].device(), work.copies, false);
   run(work.kept[0].device(),
       WeightGradientsJob{work.kept[0].dtype(), work.products.data(), static_cast<int>(work.products.size()),
-                         work.sums.data(), static_cast<int>(work.sums.size())});
+                         work.sums.data(), static_cast<int>(work.sums.size()),
+                         work.copies.empty() ? work.settled_products : 0});
   if (work.folded.empty()) return;
   run(work.kept[0].device(), UnfoldJob{work.folded.data(), static_cast<int>(work.folded.size())});
 }
 
 bool tiles_suit(const LinearLayer& layer) { return linear_suits<15>(layer); }
 bool tall_linear_suits(const LinearLayer& layer) { return !is_chosen(15) && linear_suits<16>(layer); }
-bool tiles_suit(const BlockLayer& layer) { return block_suits<15>(layer); }
+bool slices_suit(const BlockLayer& layer) { return block_suits<15>(layer); }
 bool whole_block_suits(const BlockLayer& layer) {
-  if (layer.dropout.key.defined() && rows_of(layer.x) * layer.down.size(1) >= int64_t{1} << 32) return false;
   return !is_chosen(15) && (block_suits<18>(layer) || (!is_chosen(18) && block_suits<16>(layer)));
 }
 
 Pass tiled_linear(const LinearLayer& layer) {
-  const Tensor& x = layer.x;
-  const KeptNorm norm(x, layer.gain, layer.eps);
-  const Tensor y = output_of(layer);
-  run(x.device(), TiledLinearJob{matrix(x), norm.job(), matrix(layer.weight), matrix(layer.bias), {}, matrix(y)});
+  const Tensor &x = layer.x, y = output_of(layer);
+  const Tensor inverse_rms = layer.gain.defined() ? floats({rows_of(x)}, x) : Tensor();
+  const auto norm = [layer, inverse_rms] {
+    return FusedNorm{matrix(layer.gain), static_cast<float>(layer.eps), inverse_rms.data<float>()};
+  };
+  run(x.device(), TiledLinearJob{matrix(x), norm(), matrix(layer.weight), matrix(layer.bias), matrix(y)});
 
   return {y, [=](const Tensor& dy) -> std::vector<Tensor> {
-            const Tensor normed = layer.gain.defined() ? padded(x, x.size(-1)) : Tensor(),
-                         dgain = norm.gradient_parts();
-            const Tensor dx = normed.defined() || x.tracks_grad() ? empty_like(x) : Tensor();
+            const Leftovers left(x, layer.gain);
+            const Tensor dx = layer.gain.defined() || x.tracks_grad() ? empty_like(x) : Tensor();
             const bool kernel_rounds = layer.wide && dx.defined();
             const Tensor dz = kernel_rounds ? padded(x, y.size(-1)) : cast(dy, x.dtype());
             if (dx.defined()) {
-              run(x.device(), TiledLinearBackwardJob{matrix(dy),
-                                                     {matrix(layer.weight)},
-                                                     matrix(x),
-                                                     norm.job(),
-                                                     {},
-                                                     matrix(y),
-                                                     matrix(layer.bias),
-                                                     {},
-                                                     matrix(dx),
-                                                     matrix(normed),
-                                                     matrix(dgain),
-                                                     kernel_rounds ? matrix(dz) : Matrix()});
+              run(x.device(),
+                  TiledLinearBackwardJob{matrix(dy), matrix(x), norm(), matrix(layer.weight), matrix(layer.bias),
+                                         matrix(y), matrix(dx), left.job(), kernel_rounds ? matrix(dz) : Matrix()});
             }
             put_off_beside(x);
             const Tensor dbias = gradient_for(layer.bias);
-            const Tensor dweight = put_off_product(dz, normed.defined() ? normed : x, layer.weight, false, dbias);
-            return {dx, put_off_sum(dgain), dweight, dbias};
+            const Tensor dweight =
+                put_off_product(dz, left.normed.defined() ? left.normed : x, layer.weight, false, dbias);
+            return {dx, put_off_sum(left.dgain_parts), dweight, dbias};
           }};
 }
 
-Pass tiled_block(const BlockLayer& layer) {
+Pass sliced_block(const BlockLayer& layer) {
   const Tensor& x = layer.x;
-  const int64_t hidden = layer.down.size(1);
   const bool gated = layer.gated();
-  Tensor expand, down;
-  std::tie(expand, down) = weights_to_read(layer);
-  const KeptNorm norm(x, layer.gain, layer.eps);
-  const Tensor z = padded(x, hidden, gated ? 2 : 1), h = padded(x, hidden), y = empty_like(x);
-  run(x.device(), TiledHiddenJob{matrix(x), norm.job(), row_halves(expand, gated), layer.hidden(), col_halves(z, gated),
-                                 matrix(h)});
-  run(x.device(), TiledLinearJob{matrix(h), {}, matrix(down), {}, matrix(x), matrix(y)});
+  const int64_t units = layer.down.size(1), halves = gated ? 2 : 1;
+  const BlockLayer read = with_padded_weights(layer);
+  const Tensor y = empty_like(x), inverse_rms = floats({rows_of(x)}, x), h = padded(x, units);
+  const Tensor z = Tensor::empty({round_up(rows_of(x), 64), halves * round_up(units, 16)}, x.dtype(), x.device());
+  run(x.device(), SlicedBlockJob{matrix(x), weights_of(read, gated), layer.hidden(), matrix(y),
+                                 inverse_rms.data<float>(), matrix(z), matrix(h)});
 
   return {y, [=](const Tensor& dy) -> std::vector<Tensor> {
-            const Tensor dz = empty_like(z), dots = floats({rows_of(x), divide_up(hidden, tile_grain_cols)}, x);
-            run(x.device(), TiledHiddenBackwardJob{matrix(dy), matrix(down), layer.hidden(), col_halves(z, gated),
-                                                   col_halves(dz, gated), matrix(dots)});
-            const Tensor dx = empty_like(x), normed = padded(x, x.size(-1)), dgain = norm.gradient_parts();
-            run(x.device(), TiledLinearBackwardJob{matrix(dz),
-                                                   row_halves(expand, gated),
-                                                   matrix(x),
-                                                   norm.job(),
-                                                   matrix(dots),
-                                                   {},
-                                                   {},
-                                                   matrix(dy),
-                                                   matrix(dx),
-                                                   matrix(normed),
-                                                   matrix(dgain)});
             put_off_beside(x);
-            return {dx, put_off_sum(dgain), put_off_product(dz, normed, layer.expand, gated),
-                    put_off_product(dy, h, layer.down, false)};
+            const Tensor ddown = put_off_product(dy, h, layer.down, false);
+            put_off.settled_products =
+                static_cast<int>(put_off.products.size());  // the next job waits for all before it
+            const Tensor dx = empty_like(x), dz = padded(x, units, halves);
+            const Leftovers left(x, layer.gain);
+            run(x.device(), SlicedBlockBackwardJob{matrix(dy), matrix(x), weights_of(read, gated), layer.hidden(),
+                                                   inverse_rms.data<float>(), matrix(z), matrix(dx),
+                                                   col_halves(dz, gated), left.job()});
+            return {dx, put_off_sum(left.dgain_parts), put_off_product(dz, left.normed, layer.expand, gated), ddown};
           }};
 }
 
@@ -250,13 +252,15 @@ Pass tall_linear(const LinearLayer& layer) {
 Pass whole_block(const BlockLayer& layer) {
   const Tensor& x = layer.x;
   const Tensor y = empty_like(x), inverse_rms = floats({rows_of(x)}, x);
-  run(x.device(), WholeBlockJob{matrix(x), weights_of(layer), layer.hidden(), matrix(y), inverse_rms.data<float>()});
+  run(x.device(),
+      WholeBlockJob{matrix(x), weights_of(layer, layer.gated()), layer.hidden(), matrix(y), inverse_rms.data<float>()});
 
   return {y, [=](const Tensor& dy) -> std::vector<Tensor> {
             int count = driver(x.device()).card.multiprocessors;
             const Tensor dx = empty_like(x), parts = folded_parts(count, layer.expand, layer.down.size(1));
-            run(x.device(), WholeBlockBackwardJob{matrix(dy), matrix(x), weights_of(layer), layer.hidden(),
-                                                  inverse_rms.data<float>(), matrix(dx), matrix(parts), &count});
+            run(x.device(),
+                WholeBlockBackwardJob{matrix(dy), matrix(x), weights_of(layer, layer.gated()), layer.hidden(),
+                                      inverse_rms.data<float>(), matrix(dx), matrix(parts), &count});
             const std::vector<Tensor> d =
                 put_off_folded(parts.view({count, parts.size(1)}), layer.gain, layer.expand, layer.down);
             return {dx, d[0], d[1], d[2]};

@@ -40,12 +40,12 @@ Pass separate_kernels(const BlockLayer& layer);
 
 // Whether a day's kernels should run the layer. They read weights early, which is safe only for leaves of the graph.
 bool tiles_suit(const LinearLayer& layer);
-bool tiles_suit(const BlockLayer& layer);
+bool slices_suit(const BlockLayer& layer);
 bool tall_linear_suits(const LinearLayer& layer);
 bool whole_block_suits(const BlockLayer& layer);
 
 Pass tiled_linear(const LinearLayer& layer);
-Pass tiled_block(const BlockLayer& layer);
+Pass sliced_block(const BlockLayer& layer);
 Pass tall_linear(const LinearLayer& layer);
 Pass whole_block(const BlockLayer& layer);
 

@@ -63,7 +63,7 @@ bool softmax(const SoftmaxJob& job) {
 template <typename C>
 LossSums cross_entropy_row(const CrossEntropyJob& job, int64_t r, RowSoftmax<C> row, const C* x, C* p) {
   const int32_t label = job.labels[r];
-  if (label < 0 || label >= job.classes) return {.loss = NAN, .bad_row = r};
+  if (label < 0 || label >= job.classes) return {.loss = NAN, .bad_row = static_cast<uint32_t>(r)};
   const Wanted<C> wanted(C(job.smoothing), job.classes);
   C loss = -fade(row.log_probability(x[label]), wanted.label - wanted.other);
   if (wanted.other != 0)
@@ -74,7 +74,7 @@ LossSums cross_entropy_row(const CrossEntropyJob& job, int64_t r, RowSoftmax<C> 
     p[label] = (of_label - wanted.label) / rows;
   }
   const bool correct = x[label] == row.largest && std::find(x, x + label, row.largest) == x + label;
-  return {.loss = loss, .correct = correct ? 1.0 : 0.0};
+  return {.loss = loss, .correct = correct ? 1U : 0U};
 }
 
 // Adds up what sum_run(first, count) gives for each run.

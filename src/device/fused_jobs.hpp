@@ -36,7 +36,7 @@ struct Halves {
   Matrix half[2];
 };
 
-// ---- Day 15: one product each, with the ops before and after it
+// ---- Day 15: the layers of a small step
 
 // An RMSNorm of a product's input. Forward keeps each row's 1 / rms for backward.
 struct FusedNorm {
@@ -53,55 +53,70 @@ struct HiddenLayer {
   DropoutMask dropout;
 };
 
-// y = norm(x) weight^T + bias + residual. y may be f32.
+struct BlockWeights {
+  Matrix gain;
+  Halves expand;
+  Matrix down;
+  float eps;
+};
+
+// A residual block. The last three are for backward. z is in an order of the kernels' own, with its rows rounded up to
+// 64 and the units of each half to 16. h has columns to spare, which get finite numbers.
+struct SlicedBlockJob {
+  static constexpr const char* name = "sliced block";
+  Matrix x;
+  BlockWeights weights;
+  HiddenLayer layer;
+  Matrix y;
+  float* inverse_rms;
+  Matrix z, h;
+};
+
+// What taking a gradient back through a norm also leaves: the norm's result, for the next weight's gradient, and the
+// gain's gradient, in a part for each run of `part_rows` rows.
+struct NormLeftovers {
+  static constexpr int part_rows = 16;
+  Matrix normed, dgain_parts;
+};
+
+struct SlicedBlockBackwardJob {
+  static constexpr const char* name = "sliced block backward";
+  Matrix dy, x;
+  BlockWeights weights;
+  HiddenLayer layer;
+  const float* inverse_rms;
+  Matrix z, dx;
+  Halves dz;
+  NormLeftovers leftovers;
+};
+
+// Copies matrices to rows that start on 16 bytes, with zeros at their ends. The list is on the host.
+struct PadRowsJob {
+  static constexpr const char* name = "pad rows";
+  struct Copy {
+    Matrix from, to;
+  };
+  const Copy* copies;
+  int count;
+  bool are_weights;  // those may be read early, and so may their copies
+};
+
+// y = norm(x) weight^T + bias. y may be f32.
 struct TiledLinearJob {
   static constexpr const char* name = "tiled linear";
   Matrix x;
   FusedNorm norm;
-  Matrix weight, bias, residual, y;
+  Matrix weight, bias, y;
 };
 
-// z = norm(x) weight^T, and h = the hidden layer of z. Both have columns to spare, which get finite numbers.
-struct TiledHiddenJob {
-  static constexpr const char* name = "tiled hidden";
-  Matrix x;
-  FusedNorm norm;
-  Halves weight;
-  HiddenLayer layer;
-  Halves z;
-  Matrix h;
-};
-
-// Copies a block's two weights to rows that start on 16 bytes, with zeros at their ends. A copy may be left out.
-struct PadWeightsJob {
-  static constexpr const char* name = "pad weights";
-  Matrix from[2], to[2];
-};
-
-// The smallest tile of day 15. Sums over a tile are kept at this grain, whatever tile a kernel picks.
-constexpr int tile_grain_rows = 16, tile_grain_cols = 32;
-
-// dz = (dy down) taken back through the hidden layer. `dots` gets each row's sum of dz * z, in parts of a grain.
-struct TiledHiddenBackwardJob {
-  static constexpr const char* name = "tiled hidden backward";
-  Matrix dy, down;
-  HiddenLayer layer;
-  Halves z, dz;
-  Matrix dots;
-};
-
-// dx = (dz weight) taken back through the norm, plus the residual. dz may be f32, and has a run of columns of one
-// length for each half of the weight. The norm needs each row's sum of dz * (z - bias): either `dots` has it in parts,
-// or z is there in f32. It writes the norm's result, for the weight's gradient, and the gain's gradient in parts of a
-// grain.
+// dx = dy weight, taken back through the norm. dy may be f32. With a norm it must be, and so must y.
 struct TiledLinearBackwardJob {
   static constexpr const char* name = "tiled linear backward";
-  Matrix dz;
-  Halves weight;
-  Matrix x;
+  Matrix dy, x;
   FusedNorm norm;
-  Matrix dots, z, bias, residual, dx, normed, dgain_parts;
-  Matrix rounded_dz = {};  // gets an f32 dz in 16 bits, for the weight's gradient
+  Matrix weight, bias, y, dx;
+  NormLeftovers leftovers;
+  Matrix rounded_dy;  // gets an f32 dy in 16 bits, for the weight's gradient
 };
 
 // weight = dz^T x, and bias = the sum of dz's rows, as far as `weight` goes.
@@ -124,16 +139,10 @@ struct WeightGradientsJob {
   int product_count;
   const PartialSums* sums;
   int sum_count;
+  int settled_products;  // so many of the first have operands that no running kernel can still be writing
 };
 
 // ---- Days 16 and 18: a whole residual block
-
-struct BlockWeights {
-  Matrix gain;
-  Halves expand;
-  Matrix down;
-  float eps;
-};
 
 struct WholeBlockJob {
   static constexpr const char* name = "whole block";

@@ -5,12 +5,12 @@
 
 namespace dl {
 
-// What some rows add up to.
+// What some rows add up to. A GPU passes this from thread to thread 32 bits at a time, so it is kept short.
 struct LossSums {
-  static constexpr int64_t no_row = INT64_MAX;
+  static constexpr uint32_t no_row = UINT32_MAX;
   double loss = 0;
-  double correct = 0;        // rows whose largest logit is their label's
-  int64_t bad_row = no_row;  // the first row whose label is out of range
+  uint32_t correct = 0;       // rows whose largest logit is their label's
+  uint32_t bad_row = no_row;  // the first row whose label is out of range
 };
 
 HOST_DEVICE LossSums operator+(LossSums a, LossSums b) {

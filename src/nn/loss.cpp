@@ -63,6 +63,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntr
   require_prediction("cross_entropy", logits, labels, options.meter);
   require(logits.rank() == 2 && labels.shape() == Shape{logits.size(0)} && !is_floating(labels.dtype()),
           "cross_entropy", "it needs [rows, classes] logits and [rows] integer labels", logits, labels);
+  if (logits.size(0) > LossSums::no_row) fail("cross_entropy: takes fewer than 2^32 rows, not ", describe(logits));
   const double smoothing = options.label_smoothing;
   if (!(smoothing >= 0 && smoothing <= 1)) fail("cross_entropy: smoothing must be from 0 to 1, not ", smoothing);
   const Tensor x = widened(logits);

@@ -71,6 +71,8 @@ inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t shift) {
   return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> shift % 32);
 }
 
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+
 inline void atomicMax(int* to, int value) { *to = *to < value ? value : *to; }
 
 // Each hexadecimal digit of `picks`, the lowest first, picks one of the eight bytes of `low` and `high`.

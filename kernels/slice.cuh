@@ -1,0 +1,144 @@
+// Part of day 15: one block's slice of a residual block, in either pass.
+#pragma once
+
+#include <tuple>
+
+#include "shares.cuh"
+
+namespace dl::gpu {
+
+// The part of a result that falls to one warp: `warp_rows` rows, and every few runs of `piece_cols` columns.
+template <int tile_rows, int warp_rows, int piece_cols>
+struct Pieces {
+  static constexpr int warps_down = tile_rows / warp_rows, step = piece_cols * block_size / 32 / warps_down;
+  const int row = threadIdx.x / 32 % warps_down * warp_rows, first_col = threadIdx.x / 32 / warps_down * piece_cols;
+};
+
+template <typename T, int rows>
+class Slice {
+ public:
+  // Of the first product, a warp makes pieces of 16 units, each one or two squares high.
+  static constexpr int warp_rows = rows == 64 ? 32 : 16, squares = warp_rows / 16;
+  const Pieces<rows, warp_rows, 16> own;
+
+  const int first_unit, units;  // the last slice may have fewer
+  const Tile<T> expand, down;   // expand has the gate's rows, and then up's
+  const Tile<T> input, hidden;
+  int top;
+
+  __device__ Slice(const Slicing& slicing, const HiddenLayer& layer, const Matrix& from, bool hidden_has_up)
+      : first_unit(blockIdx.x * slicing.units),
+        units(min(slicing.units, (layer.units - first_unit + 15) & ~15)),
+        expand(Tile<T>::place(0, layer.gated ? 2 * units : units, slicing.width)),
+        down(Tile<T>::place(slicing.down_offset, slicing.width, units)),
+        input(Tile<T>::place(slicing.input_offset, rows, slicing.width)),
+        hidden(Tile<T>::place(slicing.hidden_offset, rows, hidden_has_up ? 2 * units : units)),
+        top(blockIdx.y * rows),
+        all_rows_(from.rows),
+        input_load_(input, from, top, 0) {}
+
+  __device__ __forceinline__ void load_expand(const BlockWeights& weights) const {
+#pragma unroll 1
+    for (int half = 0; half * units < expand.rows; ++half) {
+      load_tile<WholeBlock, 16, true>(expand.row_range(half * units, units), weights.expand.half[half], first_unit, 0);
+    }
+  }
+  __device__ __forceinline__ void load_down(const BlockWeights& weights) const {
+    load_tile(down, weights.down, 0, first_unit);
+  }
+
+  // For each tile of rows, calls make_piece(unit) for this warp's pieces of the hidden tile, and then use_hidden().
+  // The second product's weight loads during the first product, and the next tile's input during the second.
+  template <typename Load, typename Make, typename Use>
+  __device__ __forceinline__ void each_turn(Load load_second_weight, Make make_piece, Use use_hidden) {
+    const int step = gridDim.y * rows;
+    input_load_.start();
+    end_copy_group();
+    load_second_weight();
+    end_copy_group();
+    wait_for_copies<1>();
+    while (true) {
+      __syncthreads();
+#pragma unroll 1
+      for (int unit = own.first_col; unit < units; unit += own.step) make_piece(unit);
+      wait_for_copies<0>();
+      __syncthreads();
+      const bool goes_on = top + step < all_rows_;
+      input_load_.move_down(step);
+      if (goes_on) input_load_.start();
+      use_hidden();
+      if (!goes_on) return;
+      top += step;
+      end_copy_group();
+      wait_for_copies<0>();
+    }
+  }
+
+  // This lane's fragment of square `s` of a piece, in a matrix that is as wide as the whole hidden layer.
+  __device__ Words* in(const SquareMatrix& matrix, int s, int unit) const {
+    return matrix.at(top + own.row + 16 * s, first_unit + unit) + threadIdx.x % 32;
+  }
+
+  // The place in the whole hidden layer of each value of a piece, for dropout.
+  __device__ __forceinline__ auto unit_index(const HiddenLayer& layer, int unit) const {
+    return [first = UnitIndex{top + own.row, first_unit + unit, layer.units}](int i) {
+      return first(i % 8) + i / 8 * 16 * first.units;
+    };
+  }
+
+  // Puts a piece into one half of the hidden tile, and from there into a matrix, 16 bytes to a lane.
+  __device__ __forceinline__ void put(const Pack<float, 8 * squares>& piece, int half, int unit,
+                                      const Matrix& matrix) const {
+    const int row = threadIdx.x % 32 / 2, col = threadIdx.x % 2 * 8;
+    const Region<T> to(matrix, top + own.row + row, first_unit + unit + col);
+#pragma unroll
+    for (int s = 0; s < squares; ++s) {
+      const Tile<T> square = hidden.row_range(own.row + 16 * s, 16).col_range(half * units + unit, 16);
+      store_fragment(square, fragment_of<T>(piece, s));
+      __syncwarp();
+      if (to.has(16 * s, 0))
+        *reinterpret_cast<Words*>(to.at(16 * s, 0)) = *reinterpret_cast<const Words*>(square.at(row, col));
+    }
+  }
+
+  // The second product: the hidden tile times a weight.
+  template <K direction>
+  __device__ __forceinline__ void leave_share(Tile<T> weight, const Shares& shares) const {
+    constexpr int high = rows >= 32 ? 2 : 1;  // squares
+    const Pieces<rows, 16 * high, 32> pieces;
+#pragma unroll 1
+    for (int col = pieces.first_col; col < input.cols; col += pieces.step) {
+      Sums<16 * high, 32> sums;
+      sums.template add_product<K::across, direction>(hidden.row_range(pieces.row, 16 * high),
+                                                      part_of<direction>(weight, col, 32), hidden.cols / 16);
+      const auto values = values_of(sums);
+#pragma unroll
+      for (int i = 0; i < 2 * high; ++i) {
+        Words* square = shares.at(top + pieces.row + i % high * 16, col + i / high * 16);
+        square[32 * blockIdx.x + threadIdx.x % 32] = same_bits<Words>(fragment_of<T>(values, i));
+      }
+    }
+  }
+
+ private:
+  const int all_rows_;
+  TileLoad<WholeBlock, 16, true, T> input_load_;
+};
+
+// Launches a pass's two kernels. kernels_for(T) gives the first for 16, 32 and 64 rows, and then the second for few
+// slices and for many.
+template <typename Job, typename KernelsFor>
+bool launch_sliced(const Job& job, Overlap overlap, KernelsFor kernels_for) {
+  const Slicing slicing =
+      choose_slicing({job.x.rows, job.x.cols, job.layer.units, job.x.cols, job.layer.gated}).value();
+  const Shares shares(slicing, job.x.rows);
+  return with_tensor_type(job.x.type, [&]<typename T>(T zero) {
+    const auto [for_16, for_32, for_64, for_few, for_many] = kernels_for(zero);
+    const auto first = slicing.rows == 16 ? for_16 : slicing.rows == 32 ? for_32 : for_64;
+    launch(first, slicing.grid(), Block(block_size, slicing.bytes_to_ask()).overlapping(overlap), job, slicing, shares);
+    launch(slicing.slices <= 8 ? for_few : for_many, OwnPair<T>::grid(job.x),
+           Block(OwnPair<T>::threads).overlapping(overlap), job, shares);
+  });
+}
+
+}  // namespace dl::gpu

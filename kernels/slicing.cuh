@@ -1,0 +1,66 @@
+// Part of day 15: how a residual block is cut up among the blocks of threads.
+#pragma once
+
+#include <optional>
+
+#include "tile_products.cuh"
+
+namespace dl::gpu {
+
+// A block of threads gets a slice of `units` units, a multiple of 16, and goes through its rows `rows` at a time.
+struct Slicing {
+  int rows, units;
+  int width;  // rounded up to 32
+  int slices, row_groups;
+  // Places in shared memory, after `expand`. The notes are the gain going forward, and sums of rows going back.
+  int down_offset, input_offset, hidden_offset, notes_offset, shared_bytes;
+  double picoseconds;
+
+  Slicing(const Offer<15>& block, int rows, int units)
+      : rows(rows),
+        units(units),
+        width(static_cast<int>(round_up(block.inputs, 32))),
+        slices(static_cast<int>(divide_up(block.hidden, units))) {
+    const int halves = block.gated ? 2 : 1;
+    down_offset = tile_bytes(halves * units, width);
+    input_offset = down_offset + tile_bytes(width, units);
+    hidden_offset = input_offset + tile_bytes(rows, width);
+    notes_offset = hidden_offset + tile_bytes(rows, halves * units);
+    shared_bytes = notes_offset + max(tile_bytes(1, width), rows * units / 16 * 4);
+
+    // No more blocks than multiprocessors, if that can be helped, so that each loads its weights just once.
+    const int64_t row_tiles = divide_up(block.rows, rows);
+    const int64_t turns = divide_up(row_tiles, max(1, card().multiprocessors / slices));
+    row_groups = static_cast<int>(divide_up(row_tiles, turns));
+    picoseconds = time_of(block, static_cast<double>(turns));
+  }
+
+  // Of both passes, as fitted to an H100. Wide slices have more weights to wait for, and narrow ones leave more shares.
+  double time_of(const Offer<15>& block, double turns) const {
+    const double weights = (block.gated ? 3.0 : 2.0) * units * width;
+    const double squares = rows == 16 ? std::ceil(units / 128.0) : std::ceil(units / 64.0) * rows / 32;  // of one warp
+    const double per_turn = 1.1e6 + 1.4e6 * squares + 0.6 * rows * weights;
+    const double waves = std::ceil(double(slices) / card().multiprocessors);
+    return waves * (57 * weights + turns * per_turn) + 2.1 * slices * double(block.rows) * width;
+  }
+
+  dim3 grid() const { return dim3(slices, row_groups); }
+
+  // Over half of a multiprocessor, or blocks that start early would pile up on the few that are idle.
+  int bytes_to_ask() const { return max(shared_bytes, card().shared_bytes / 2 + 512); }
+};
+
+// The quickest slicing that fits the card, if any does.
+inline std::optional<Slicing> choose_slicing(const Offer<15>& block) {
+  std::optional<Slicing> best;
+  for (int rows = 16; rows <= 64; rows *= 2) {
+    for (int units = 16; units <= std::min<int64_t>(256, block.hidden + 15); units += 16) {
+      const Slicing slicing(block, rows, units);
+      if (slicing.shared_bytes > card().shared_bytes) break;
+      if (!best || slicing.picoseconds < best->picoseconds) best = slicing;
+    }
+  }
+  return best;
+}
+
+}  // namespace dl::gpu
