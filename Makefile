@@ -42,7 +42,8 @@ LIBS := $(DEPS_LIB:%=-L%) -Wl,--disable-new-dtags -lfmt -lz -lcsv -lexif $(if $(
 # Only the loops need a high level, and the rest builds much faster without it. Neither -fno flag changes a result:
 # they let the compiler vectorise a loop that holds a square root or a choice.
 $(BUILD)/src/cpu.o $(BUILD)/src/cpu/%.o: \
-  OPTIMIZE := -O2 -ftree-vectorize -fvect-cost-model=dynamic -fno-math-errno -fno-trapping-math
+  OPTIMIZE := -O2 -ftree-vectorize -fvect-cost-model=dynamic -fno-math-errno -fno-trapping-math \
+  $(if $(filter x86_64%,$(shell $(CXX) -dumpmachine)),-mprefer-vector-width=512)
 $(BUILD)/src/data.o $(BUILD)/src/data/%.o: OPTIMIZE := -O2
 $(BUILD)/tests/%.o $(BUILD)/src/lesson.o $(BUILD)/src/check/ops.o $(BUILD)/src/app/options.o: OPTIMIZE := -O0
 
