@@ -51,9 +51,8 @@ def start_peers(arguments: list[str], modes: list[str]) -> dict[str, Peer]:
     }
 
 
-def wait_until_ready(peer: Peer) -> None:
-    if peer.stdout is None or "ready\n" not in peer.stdout:
-        sys.exit(f"{peer.args!r} failed")
+def is_ready(peer: Peer) -> bool:
+    return peer.stdout is not None and "ready\n" in peer.stdout
 
 
 def time_row(workload: str, program: list[str], peers: dict[str, Peer]) -> str:
@@ -86,15 +85,20 @@ def main() -> None:
 
     names = ["workload", "Daylight, us", *(f"PyTorch {mode}" for mode in modes), "JAX", "ratio", "MB, ours / PyTorch's"]
     print(f"| {' | '.join(names)} |\n{'|---' * len(names)}|", flush=True)
+    left_out: list[str] = []
     for first in range(0, len(workloads), options.together):
         group = [(w, start_peers(w.split() + common, modes)) for w in workloads[first : first + options.together]]
-        for _, peers in group:
-            for peer in peers.values():
-                wait_until_ready(peer)
+        failed = [workload for workload, peers in group if not all([is_ready(peer) for peer in peers.values()])]
         for workload, peers in group:
-            print(
-                time_row(workload, [options.program, "bench", *workload.split(), *common, "--json"], peers), flush=True
-            )
+            if workload in failed:
+                for peer in peers.values():
+                    peer.kill()
+                continue
+            program = [options.program, "bench", *workload.split(), *common, "--json"]
+            print(time_row(workload, program, peers), flush=True)
+        left_out += failed
+    if left_out:
+        sys.exit(f"a peer failed on {'; '.join(left_out)}")
 
 
 if __name__ == "__main__":
