@@ -143,8 +143,8 @@ bool has_whole_packs(const Offer<15>& offer) { return (offer.inputs | offer.hidd
 
 bool suits_block(const Offer<15>& offer) {
   const std::optional<Slicing> slicing = choose_slicing(offer);
-  const double products = (offer.gated ? 3.0 : 2.0) * double(offer.rows) * double(offer.inputs * offer.hidden);
-  return slicing && (offer.forced || slicing->picoseconds < (has_whole_packs(offer) ? 18e6 : 24e6) + 0.014 * products);
+  const double saved = (has_whole_packs(offer) ? 26e6 : 34e6) - 15e3 * double(offer.inputs);
+  return slicing && (offer.forced || slicing->picoseconds < saved);
 }
 
 // A Linear also saves passes over memory that count.

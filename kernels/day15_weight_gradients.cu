@@ -17,7 +17,10 @@ namespace dl::gpu {
 namespace {
 
 constexpr int tile_rows = 128, tile_cols = 64;  // of dw: 4 x 2 warps of 32 x 32
-constexpr int sum_cols = 128;                   // of a sum: 32 lanes of 4
+
+// The warps of a sum each add every eighth row, four columns to a lane. If it has few rows, they stand side by side.
+HOST_DEVICE int warps_down(int rows) { return rows <= 16 ? 1 : 8; }
+HOST_DEVICE int sum_cols(int rows) { return 4 * block_size / warps_down(rows); }
 
 // A product has an x. A sum has none: it is like a bias's gradient, but of f32 rows and exact.
 struct Entry {
@@ -26,7 +29,7 @@ struct Entry {
   int units = 0;          // the length of the bias
   int split_rows = 0;
   bool settled = false;
-  int row_tiles = static_cast<int>(divide_up(units, x ? tile_rows : sum_cols));
+  int row_tiles = static_cast<int>(divide_up(units, x ? tile_rows : sum_cols(dz.rows)));
   int tiles = row_tiles * (x ? static_cast<int>(divide_up(weight.cols, tile_cols)) : 1);
 
   int splits() const { return static_cast<int>(divide_up(dz.rows, split_rows)); }
@@ -104,26 +107,26 @@ __device__ void multiply_tile(const Entry& entry, int tile, int split, int chunk
   });
 }
 
-// Each warp adds every eighth row, and then the first adds up the warps.
 __device__ void sum_tile(const Entry& entry, int tile, int split) {
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const int col = tile * sum_cols + lane * 4, left = entry.units - col;
+  const int step = warps_down(entry.dz.rows), cols = sum_cols(entry.dz.rows), own_row = 4 * threadIdx.x / cols;
+  const int col = tile * cols + 4 * threadIdx.x % cols, left = entry.units - col;
   const int end = min((split + 1) * entry.split_rows, entry.dz.rows);
   Pack<float, 4> total{};
   wait_for_previous_kernel();
-  for (int first = split * entry.split_rows + warp; first < end; first += 64) {
+  for (int first = split * entry.split_rows + own_row; first < end; first += 8 * step) {
     Pack<float, 4> parts[8] = {};  // all on their way before the first is used
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      if (first + 8 * i < end && left > 0) parts[i] = load_pack<4>(entry.dz.row<float>(first + 8 * i) + col, left);
+      const int row = first + i * step;
+      if (row < end && left > 0) parts[i] = load_pack<4>(entry.dz.row<float>(row) + col, left);
     }
     for (const auto& part : parts) total += part;
   }
   auto* of_thread = shared_memory<Pack<float, 4>>();
   of_thread[threadIdx.x] = total;
   __syncthreads();
-  if (warp != 0) return;
-  for (int other = 1; other < 8; ++other) total += of_thread[32 * other + lane];
+  if (own_row != 0) return;
+  for (int other = 1; other < step; ++other) total += of_thread[32 * other + threadIdx.x];
   store_pack(entry.bias + int64_t{split} * entry.units + col, total, left);
 }
 
@@ -160,13 +163,13 @@ int count_tiles(const WeightGradientsJob& job) {
   return static_cast<int>(tiles);
 }
 
-// Splits the products until there are about two blocks a multiprocessor, but into no fewer than 768 rows a split.
+// Splits the products until there are about two blocks a multiprocessor, but into no fewer than 384 rows a split.
 std::vector<Entry> plan_entries(const WeightGradientsJob& job, int chunk) {
   const int tiles = count_tiles(job);
   std::vector<Entry> entries;
   for (int i = 0; i < job.product_count; ++i) {
     const auto& [dz, x, weight, bias] = job.products[i];
-    const int splits = max(1, min(2 * card().multiprocessors / tiles, dz.rows / 768));
+    const int splits = max(1, min(2 * card().multiprocessors / tiles, dz.rows / 384));
     const auto split_rows = static_cast<int>(round_up(divide_up(dz.rows, splits), chunk));
     const bool settled = i < job.settled_products && splits == 1;  // the kernels before use the workspace too
     entries.push_back({dz, x, weight, bias, weight.rows, split_rows, settled});

@@ -35,13 +35,13 @@ struct Slicing {
     picoseconds = time_of(block, static_cast<double>(turns));
   }
 
-  // Of both passes, as fitted to an H100. Wide slices have more weights to wait for, and narrow ones leave more shares.
+  // What a slicing adds to the time of both passes, as fitted to an H100 and an H200. Wide slices have more to do at
+  // each turn, and narrow ones leave more shares.
   double time_of(const Offer<15>& block, double turns) const {
     const double weights = (block.gated ? 3.0 : 2.0) * units * width;
     const double squares = rows == 16 ? std::ceil(units / 128.0) : std::ceil(units / 64.0) * rows / 32;  // of one warp
-    const double per_turn = 1.1e6 + 1.4e6 * squares + 0.6 * rows * weights;
     const double waves = std::ceil(double(slices) / card().multiprocessors);
-    return waves * (57 * weights + turns * per_turn) + 2.1 * slices * double(block.rows) * width;
+    return waves * turns * (1.9e6 * squares + 25 * weights) + 1.25 * slices * double(block.rows) * width;
   }
 
   dim3 grid() const { return dim3(slices, row_groups); }

@@ -17,7 +17,8 @@ struct Sizes {
 
 Sizes padded_sizes(const BlockLayer& layer) {
   const int64_t width = layer.down.size(0), units = layer.down.size(1);
-  const bool is_large = std::min({rows_of(layer.x), width, units}) >= 256;
+  const int64_t rows = rows_of(layer.x);
+  const bool is_large = rows >= 256 && std::min(width, units) >= 96 && rows * width * units >= 1 << 24;
   if (layer.x.device() == Device::cpu || !is_16_bit(layer.x.dtype()) || !(is_large || is_chosen(18)))
     return {width, units};
   const auto padded = [&](int64_t size) { return size % 8 == 0 ? size : round_up(size, is_large ? 64 : 8); };
