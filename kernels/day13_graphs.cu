@@ -36,8 +36,9 @@
 // asks for this at both ends of a kernel. The optimizer does write weights, so it passes Overlap::start: it may start
 // early itself, but nothing starts until it has ended. So must any other kernel that writes what the next loads early.
 //
-// A kernel that is over in no time would leave the next too little of a start. It calls let_next_kernel_start() before
-// it waits. So a weight is safe to read early, but not the output of the kernel two back.
+// A kernel that is over in no time would leave the next too little of a start, so it calls let_next_kernel_start()
+// before it waits. Then several kernels may be running ahead of a wait. Days 15 and 17 do more ahead of theirs than
+// read weights, where they know that a kernel in between waits first.
 #include <memory>
 
 #include "gpu.cuh"

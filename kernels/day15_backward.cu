@@ -18,18 +18,17 @@
 namespace dl::gpu {
 namespace {
 
-// Makes a piece of dz. Its rows' sums of dz * z go to `dots`, which has a run of `rows` for each piece across.
+// Makes a piece of dz. Its rows' sums of dz * z go to `piece_dots`, which has a run of `rows` for each piece across.
 template <typename T, int rows>
 __device__ __forceinline__ void make_dz(const SlicedBlockBackwardJob& job, const Slice<T, rows>& slice, uint64_t key,
-                                        float* dots, int unit) {
+                                        float* piece_dots, int unit) {
   constexpr int squares = Slice<T, rows>::squares;
   const bool gated = job.layer.gated;
   Words gates[squares], ups[squares];  // on their way during the product
 #pragma unroll
   for (int s = 0; s < squares; ++s) {
-    const Words* kept = slice.in(kept_z(job.z, gated), s, unit);
-    gates[s] = kept[0];
-    ups[s] = kept[gated ? 32 : 0];
+    gates[s] = slice.kept(job.z, gated, 0, s, unit);
+    ups[s] = slice.kept(job.z, gated, gated ? 1 : 0, s, unit);
   }
   Sums<16 * squares, 16> dh;
   dh.template add_product<K::across, K::down>(slice.input.row_range(slice.own.row, 16 * squares),
@@ -50,7 +49,8 @@ __device__ __forceinline__ void make_dz(const SlicedBlockBackwardJob& job, const
     RowFactors dot{};
 #pragma unroll
     for (int i = 8 * s; i < 8 * s + 8; ++i) dot[i / 2 % 2] += dz.gate[i] * z.gate[i] + (gated ? dz.up[i] * z.up[i] : 0);
-    keep_factors(dots + unit / 16 * rows, slice.own.row + 16 * s, rows, {warp_sum(dot[0], 4), warp_sum(dot[1], 4)});
+    store_per_row(piece_dots + unit / 16 * rows, slice.own.row + 16 * s, rows,
+                  {warp_sum(dot[0], 4), warp_sum(dot[1], 4)});
   }
 }
 
@@ -59,9 +59,9 @@ __global__ void __launch_bounds__(block_size, 2)
     slice_backward(const __grid_constant__ SlicedBlockBackwardJob job, const __grid_constant__ Slicing slicing,
                    const __grid_constant__ Shares shares) {
   Slice<T, rows> slice(slicing, job.layer, job.dy, job.layer.gated);
-  auto* dots = reinterpret_cast<float*>(shared_memory<char>() + slicing.notes_offset);
+  auto* piece_dots = reinterpret_cast<float*>(shared_memory<char>() + slicing.notes_offset);
   slice.load_down(job.weights);
-  wait_for_previous_kernel();
+  wait_for_previous_kernel();  // nothing may start before this: settled weight gradients count on it
   const uint64_t key = dropout_key(job.layer);
 
   const auto use_dz = [&] {
@@ -70,11 +70,11 @@ __global__ void __launch_bounds__(block_size, 2)
     if (row >= rows) return;
     float dot = 0;
 #pragma unroll 2
-    for (int piece = 0; piece < slice.units / 16; ++piece) dot += dots[piece * rows + row];
+    for (int piece = 0; piece < slice.units / 16; ++piece) dot += piece_dots[piece * rows + row];
     shares.dots[int64_t{slice.top + row} * shares.layers + blockIdx.x] = dot;
   };
-  slice.each_turn([&] { slice.load_expand(job.weights); }, [&](int unit) { make_dz(job, slice, key, dots, unit); },
-                  use_dz);
+  slice.each_turn([&] { slice.load_expand(job.weights); },
+                  [&](int unit) { make_dz(job, slice, key, piece_dots, unit); }, use_dz);
 }
 
 // A row's dots. Its 8 threads each take every eighth slice, and ask for the first few before they need them.
@@ -145,8 +145,8 @@ __global__ void finish_backward(const __grid_constant__ SlicedBlockBackwardJob j
 
 bool start(const SlicedBlockBackwardJob& job, Overlap overlap) {
   return launch_sliced(job, overlap, []<typename T>(T) {
-    return std::tuple(&slice_backward<T, 16>, &slice_backward<T, 32>, &slice_backward<T, 64>, &finish_backward<T, 8>,
-                      &finish_backward<T, 20>);
+    return std::tuple(&slice_backward<T, 16>, &slice_backward<T, 32>, &slice_backward<T, 64>,
+                      &finish_backward<T, few_shares>, &finish_backward<T, many_shares>);
   });
 }
 

@@ -1,6 +1,6 @@
 // Day 15: fusing a small step. After this introduction read block_parts.cuh, lane_values.cuh, slicing.cuh, shares.cuh
 // and slice.cuh, and then the kernels here. day15_backward.cu, day15_linear.cu and day15_weight_gradients.cu follow.
-// The jobs are in device/fused_jobs.hpp.
+// small_step.cuh joins them, and padding.cuh is for odd sizes. The jobs are in device/fused_jobs.hpp.
 //
 // The model is a Linear, some *residual blocks* (no kin of a block of threads), a norm and a last Linear. A residual
 // block takes rows x of `width` numbers. Its weight `expand` widens them to the *hidden layer* h, whose columns are
@@ -21,7 +21,7 @@
 //          +--> slice 2:  z --> h --> share --+
 //
 // Cost. Everything fits in the L2 cache. A kernel's time is one trip there for its input, its products, and one trip
-// back. With so few warps, each instruction on that path costs about 5 ticks: a hundred of them are a third of a
+// back. With so few warps, each instruction on that path costs about 5 clock ticks: a hundred of them are a third of a
 // microsecond.
 //
 // Version 1 runs the kernels one after another. In version 2 each starts early and loads weights while the one before
@@ -33,7 +33,8 @@
 namespace dl::gpu {
 namespace {
 
-// The products of one piece, with the norm done on the way: the gain goes into each fragment of x.
+// The products of one piece, with the norm done on the way: the gain goes into each fragment of x. So in f16,
+// x * gain must stay under 65504, as x itself must.
 template <typename T, int rows>
 struct PieceSums {
   using Own = Slice<T, rows>;
@@ -80,7 +81,7 @@ __device__ __forceinline__ auto piece_of_z(const SlicedBlockJob& job, const Slic
       if (job.layer.gated) z.up[i] *= inverse_rms[i / 2 % 2];
     }
     if (slice.first_unit + unit == 0)
-      keep_factors(job.inverse_rms, slice.top + slice.own.row + 16 * s, job.x.rows, inverse_rms);
+      store_per_row(job.inverse_rms, slice.top + slice.own.row + 16 * s, job.x.rows, inverse_rms);
   }
   return z;
 }
@@ -97,12 +98,12 @@ __global__ void __launch_bounds__(block_size, 2)
   const uint64_t key = dropout_key(job.layer);
 
   const auto make_h = [&](int unit) {
+    const bool gated = job.layer.gated;
     const auto z = piece_of_z(job, slice, gain, unit);
 #pragma unroll
     for (int s = 0; s < slice.squares; ++s) {
-      Words* kept = slice.in(kept_z(job.z, job.layer.gated), s, unit);
-      kept[0] = same_bits<Words>(fragment_of<T>(z.gate, s));
-      if (job.layer.gated) kept[32] = same_bits<Words>(fragment_of<T>(z.up, s));
+      slice.kept(job.z, gated, 0, s, unit) = same_bits<Words>(fragment_of<T>(z.gate, s));
+      if (gated) slice.kept(job.z, gated, 1, s, unit) = same_bits<Words>(fragment_of<T>(z.up, s));
     }
     slice.put(z.forward(job.layer, key, slice.unit_index(job.layer, unit)), 0, unit, job.h);
   };
@@ -125,8 +126,8 @@ __global__ void finish_forward(const __grid_constant__ SlicedBlockJob job, const
 
 bool start(const SlicedBlockJob& job, Overlap overlap) {
   return launch_sliced(job, overlap, []<typename T>(T) {
-    return std::tuple(&slice_forward<T, 16>, &slice_forward<T, 32>, &slice_forward<T, 64>, &finish_forward<T, 8>,
-                      &finish_forward<T, 20>);
+    return std::tuple(&slice_forward<T, 16>, &slice_forward<T, 32>, &slice_forward<T, 64>,
+                      &finish_forward<T, few_shares>, &finish_forward<T, many_shares>);
   });
 }
 

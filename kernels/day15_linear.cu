@@ -1,4 +1,4 @@
-// Day 15, third part: the first and the last Linear, with the norm ahead of it. Read tiling.cuh and tiled_product.cuh
+// Day 15, third part: the first Linear, and the last with its norm. Read tiling.cuh and tiled_product.cuh
 // first.
 //
 // Each block of threads makes a tile of one product. The other ops are done on its way in (the *prologue*) or on its
@@ -21,7 +21,7 @@ namespace {
 template <typename T, typename Size>
 __device__ __forceinline__ void multiply_normed(const TiledProduct<T, Size, K::across>& product, const FusedNorm& norm,
                                                 int rows, int all_k) {
-  constexpr int lanes = block_size / Size::rows;
+  constexpr int lanes = TiledProduct<T, Size, K::across>::row_lanes;
   const int row = threadIdx.x / lanes, lane = threadIdx.x % lanes;
   float squares = 0;
   product.multiply([&](Tile<T> x, int k) {
@@ -112,7 +112,7 @@ __global__ void __launch_bounds__(block_size, 2)
   }
   if (has_norm) load_tile<WholeBlock, Size::cols / 8>(product.side(), job.x, product.top, product.left);
   product.load_inputs();
-  if (has_norm) note_rows<T, block_size / Size::rows>(job, product.top, product.row_notes());
+  if (has_norm) note_rows<T, product.row_lanes>(job, product.top, product.row_notes());
   const Region<T> out(job.dx, product.top, product.left), normed(job.leftovers.normed, product.top, product.left);
   product.multiply([&](Tile<T> dz, int k) {
     if (job.rounded_dy && product.left == 0) store_tile<WholeBlock, 2>(job.rounded_dy, product.top, k, dz);

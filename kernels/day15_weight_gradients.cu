@@ -8,7 +8,7 @@
 // into *splits*, each of which leaves a part, and a second launch of the same kernel adds those up.
 //
 // Most operands were written long ago, by the later layers' backward passes. Those products are *settled*, and their
-// blocks do not wait for the kernel before.
+// blocks do not wait for the kernel before: an exception to day 13's rule, which backend/fused.cpp makes safe.
 #include <utility>
 
 #include "small_step.cuh"
@@ -174,7 +174,9 @@ std::vector<Entry> plan_entries(const WeightGradientsJob& job, int chunk) {
     const bool settled = i < job.settled_products && splits == 1;  // the kernels before use the workspace too
     entries.push_back({dz, x, weight, bias, weight.rows, split_rows, settled});
   }
-  for (int i = 0; i < job.sum_count; ++i) entries.push_back(sum_entry(job.sums[i].parts, job.sums[i].total, 320));
+  constexpr int most_parts = 320;  // for one block: more than two from each multiprocessor, as day 16 leaves
+  for (int i = 0; i < job.sum_count; ++i)
+    entries.push_back(sum_entry(job.sums[i].parts, job.sums[i].total, most_parts));
   return entries;
 }
 

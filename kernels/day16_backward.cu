@@ -119,7 +119,7 @@ __global__ void __launch_bounds__(block_size, 1)
         prefetch_rows<T>(job.dy, top + rows_per_turn);
         if (first_unit > 0) prefetch_rows<T>(job.dx, top);
       }
-      const RowFactors inverse_rms = kept_factors(job.inverse_rms, top, job.x.rows);
+      const RowFactors inverse_rms = load_per_row(job.inverse_rms, top, job.x.rows);
       wait_for_rows();
       // Half the warps start late, so that some multiply while others apply the gate.
       if (W <= 64 && threadIdx.x >= 128) idle_for(115 * units / chunk_units);

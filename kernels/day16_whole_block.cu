@@ -2,8 +2,8 @@
 // here, and last day16_backward.cu and day16_linear.cu.
 //
 // With a narrow model and a huge batch, the trouble is the opposite of day 15's. The weights are tiny and the
-// activations vast: at width 64 and 128 hidden units, a row of x is 128 bytes, and its n, z and h are 896 more, written
-// by one kernel only to be read by the next.
+// activations vast: at width 64 and 128 hidden units, a row of x is 128 bytes. Day 15 would write 768 more of z and h
+// to memory for backward, and a share for each slice.
 //
 // Formula. y = x + (f(gate) * up) down^T, where [gate | up] = rms_norm(x) expand^T.
 //
@@ -13,12 +13,11 @@
 //   x --> shared memory ----------> gate, up of 32 units --> h --> += into y --> memory
 //                                   \______ registers, a chunk at a time ______/
 //
-// The step from h to the next product is free, because a product's sums lie in the lanes just as its next `a` must
-// (day 14's pattern): rounding them in pairs makes a fragment.
+// h need not even go to shared memory: its values, rounded, are the next product's `a` (fragment_of(), of day 15).
 //
 // Loading the weights once is worth something only if a block of threads lives long. So there is one to a
-// multiprocessor, and it loops over the rows: a *persistent* kernel. If the weights do not all fit, it goes over its
-// rows once for each slice of the hidden layer's units, adding to y each time.
+// multiprocessor, and it loops over the rows: a *persistent* kernel. If the weights do not all fit, it takes the
+// slices one after another, where day 15 took them side by side, and adds to y each time.
 //
 // In version 1 a warp asks for its rows when it needs them. In version 2 it has had them brought to the L2 cache.
 #include "whole_block.cuh"

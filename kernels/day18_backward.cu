@@ -166,7 +166,7 @@ __device__ __forceinline__ HeldRows<W> result_of(Sums<16, W>& g, Stage<W>& stage
       result.squares[step][0] = plus_sums<Number>(Square{stage.dy, 16 * step}.load(), g, step);
   } else {
 #pragma unroll
-    for (int step = 0; step < W / 16; ++step) result.squares[step][0] = rounded_square<Number>(g, step);
+    for (int step = 0; step < W / 16; ++step) result.squares[step][0] = fragment_of<Number>(values_of(g), step);
   }
   return result;
 }
@@ -178,7 +178,7 @@ __device__ __forceinline__ void take_round(const WholeBlockBackwardJob& job, uin
   TeamBuffers<W, gated>& own = buffers.of_team[team];
   Stage<W>& stage = own.stages[round % 2];
   const int top = work.top(round, team) + own_top();
-  const RowFactors inverse_rms = kept_factors(job.inverse_rms, top, job.x.rows);
+  const RowFactors inverse_rms = load_per_row(job.inverse_rms, top, job.x.rows);
   if (top + work.top_step() < job.x.rows) prefetch(job.inverse_rms + top + work.top_step());
   own.landed[round % 2].wait_for_round(round / 2);
   const HeldRows<W> x = rows_of<W>(stage.x);

@@ -174,7 +174,7 @@ __device__ __forceinline__ void hand_over(const WarpgroupSums& sums, T* tile) {
   const Tile<T> own{tile + threadIdx.x / 32 * 16 * sums_stride, 16, tile_cols, sums_stride};
 #pragma unroll
   for (int square = 0; square < tile_cols / 16; ++square) {
-    store_fragment(own.col_range(16 * square, 16), rounded_square<T>(sums, square));
+    store_fragment(own.col_range(16 * square, 16), fragment_of<T>(values_of(sums), square));
   }
 }
 

@@ -17,13 +17,14 @@ __device__ inline int col_of_value(int i) { return i / 4 * 8 + threadIdx.x % 4 *
 // A number for each of a lane's two rows.
 using RowFactors = Pack<float, 2>;
 
-// Forward keeps the factors of 16 rows, from `top` on, for backward. There a row past the end reads as 0.
-__device__ __forceinline__ void keep_factors(float* all, int top, int rows, RowFactors factors) {
+// Stores a number for each of 16 rows from `top` on, as far as there are rows.
+__device__ __forceinline__ void store_per_row(float* all, int top, int rows, RowFactors factors) {
   const int half = threadIdx.x % 4, row = top + row_of_value(2 * half);
   if (half < 2 && row < rows) all[row] = half == 0 ? factors[0] : factors[1];
 }
 
-__device__ __forceinline__ RowFactors kept_factors(const float* all, int top, int rows) {
+// For day 16: the way back. A row past the end reads as 0.
+__device__ __forceinline__ RowFactors load_per_row(const float* all, int top, int rows) {
   const int row = top + row_of_value(0);
   return {row < rows ? all[row] : 0, row + 8 < rows ? all[row + 8] : 0};
 }
@@ -36,13 +37,16 @@ __device__ __forceinline__ Fragment fragment_of(const Pack<float, N>& values, in
   return a;
 }
 
-// The values of some squares of sums, taken down each column of squares in turn.
+// The values of sums that are several squares high: square by square, down first and then across.
 template <int rows, int cols>
 __device__ __forceinline__ Pack<float, rows * cols / 32> values_of(const Sums<rows, cols>& sums) {
   Pack<float, rows * cols / 32> values;
 #pragma unroll
-  for (int i = 0; i < rows * cols / 32; ++i)
-    values[i] = sums.of[i / 8 % (rows / 16)][i / (rows / 2) * 2 + i / 4 % 2][i % 4];
+  for (int square = 0; square < rows * cols / 256; ++square) {
+    const int down = square % (rows / 16), across = square / (rows / 16);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[8 * square + i] = sums.of[down][2 * across + i / 4][i % 4];
+  }
   return values;
 }
 

@@ -103,7 +103,7 @@ __device__ __forceinline__ void multiply_add(float (&sums)[4], const Fragment& a
 
 #endif
 
-// For day 16: the reverse of load_fragment<false>(), into the first 16 columns of a tile (tiles.cuh).
+// For day 15: the reverse of load_fragment<false>(), into the first 16 columns of a tile (tiles.cuh).
 template <typename Tile>
 __device__ __forceinline__ void store_fragment(Tile square, const Fragment& f) {
   const int lane = threadIdx.x % 32;

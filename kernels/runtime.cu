@@ -174,7 +174,7 @@ size_t shared_bytes_to_ask(const Card& card, dim3 grid, size_t needed, bool star
   static size_t last = 0;
   const bool has_room = needed + last + 1024 <= size_t(card.shared_bytes);
   const bool may_pile = starts_early && !has_room && int64_t{grid.x} * grid.y <= card.multiprocessors;
-  return last = may_pile ? std::max<size_t>(needed, card.shared_bytes / 2 + 512) : needed;
+  return last = may_pile ? std::max<size_t>(needed, card.bytes_to_be_alone()) : needed;
 }
 
 }  // namespace

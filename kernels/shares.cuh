@@ -13,15 +13,11 @@ struct SquareMatrix {
   Words* data;
   int squares_across, layers;
 
-  // The first layer of the square that holds this element.
-  __device__ Words* at(int top, int left) const {
-    return data + int64_t{(top >> 4) * squares_across + (left >> 4)} * (32 * layers);
+  // The square that holds element (top, left).
+  __device__ Words* at(int top, int left, int layer) const {
+    return data + (int64_t{(top >> 4) * squares_across + (left >> 4)} * (32 * layers) + 32 * layer);
   }
 };
-
-__device__ inline SquareMatrix kept_z(const Matrix& z, bool gated) {
-  return {static_cast<Words*>(z.data), z.cols / (gated ? 32 : 16), gated ? 2 : 1};
-}
 
 // Room for the shares. Going back, each slice also leaves one number for each row (day15_backward.cu).
 struct Shares : SquareMatrix {
@@ -36,8 +32,12 @@ struct Shares : SquareMatrix {
   }
 };
 
+// How many shares a thread asks for at once. Even those that it skips cost instructions, so there are two kernels.
+constexpr int few_shares = 8, many_shares = 20;
+
 // For the kernels that add up the shares. With so little work, their time is that of one thread's instructions. So a
-// block has just one square, and a thread one word of it: two neighbouring numbers.
+// block has just one square, and a thread one word of it: two neighbouring numbers. Thread t has word t % 4 of lane t /
+// 4, so a row lies with 8 threads that are 2 apart.
 template <typename T>
 struct OwnPair {
   static constexpr int threads = 128;
@@ -52,7 +52,7 @@ struct OwnPair {
   __device__ OwnPair(const Matrix& x, const Shares& shares)
       : has_first(row < x.rows && col < x.cols),
         has_second(row < x.rows && col + 1 < x.cols),
-        own_shares(reinterpret_cast<const uint32_t*>(shares.at(row, col)) + threadIdx.x) {}
+        own_shares(reinterpret_cast<const uint32_t*>(shares.at(row, col, 0)) + threadIdx.x) {}
 
   __device__ T* in(const Matrix& matrix) const { return matrix.row<T>(row) + col; }
 

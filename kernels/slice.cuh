@@ -7,7 +7,10 @@
 
 namespace dl::gpu {
 
-// The part of a result that falls to one warp: `warp_rows` rows, and every few runs of `piece_cols` columns.
+// A result is cut into *pieces* of `warp_rows` x `piece_cols`, which are dealt to the warps. If it is two pieces high:
+//
+//   warp   0  2  4  6  0  2 ...
+//          1  3  5  7  1  3 ...
 template <int tile_rows, int warp_rows, int piece_cols>
 struct Pieces {
   static constexpr int warps_down = tile_rows / warp_rows, step = piece_cols * block_size / 32 / warps_down;
@@ -53,15 +56,15 @@ class Slice {
   __device__ __forceinline__ void each_turn(Load load_second_weight, Make make_piece, Use use_hidden) {
     const int step = gridDim.y * rows;
     input_load_.start();
-    end_copy_group();
+    end_copy_group();  // which also holds what the kernel has loaded so far
     load_second_weight();
     end_copy_group();
-    wait_for_copies<1>();
+    wait_for_copies<1>();  // for the first weight and the input
     while (true) {
       __syncthreads();
 #pragma unroll 1
       for (int unit = own.first_col; unit < units; unit += own.step) make_piece(unit);
-      wait_for_copies<0>();
+      wait_for_copies<0>();  // for the second weight
       __syncthreads();
       const bool goes_on = top + step < all_rows_;
       input_load_.move_down(step);
@@ -70,13 +73,14 @@ class Slice {
       if (!goes_on) return;
       top += step;
       end_copy_group();
-      wait_for_copies<0>();
+      wait_for_copies<0>();  // for the next input
     }
   }
 
-  // This lane's fragment of square `s` of a piece, in a matrix that is as wide as the whole hidden layer.
-  __device__ Words* in(const SquareMatrix& matrix, int s, int unit) const {
-    return matrix.at(top + own.row + 16 * s, first_unit + unit) + threadIdx.x % 32;
+  // This lane's fragment of square `s` of a piece, in the z that is kept for backward.
+  __device__ Words& kept(const Matrix& z, bool gated, int half, int s, int unit) const {
+    const SquareMatrix matrix{static_cast<Words*>(z.data), z.cols / (gated ? 32 : 16), gated ? 2 : 1};
+    return matrix.at(top + own.row + 16 * s, first_unit + unit, half)[threadIdx.x % 32];
   }
 
   // The place in the whole hidden layer of each value of a piece, for dropout.
@@ -114,8 +118,8 @@ class Slice {
       const auto values = values_of(sums);
 #pragma unroll
       for (int i = 0; i < 2 * high; ++i) {
-        Words* square = shares.at(top + pieces.row + i % high * 16, col + i / high * 16);
-        square[32 * blockIdx.x + threadIdx.x % 32] = same_bits<Words>(fragment_of<T>(values, i));
+        Words* square = shares.at(top + pieces.row + i % high * 16, col + i / high * 16, blockIdx.x);
+        square[threadIdx.x % 32] = same_bits<Words>(fragment_of<T>(values, i));
       }
     }
   }
@@ -135,8 +139,11 @@ bool launch_sliced(const Job& job, Overlap overlap, KernelsFor kernels_for) {
   return with_tensor_type(job.x.type, [&]<typename T>(T zero) {
     const auto [for_16, for_32, for_64, for_few, for_many] = kernels_for(zero);
     const auto first = slicing.rows == 16 ? for_16 : slicing.rows == 32 ? for_32 : for_64;
-    launch(first, slicing.grid(), Block(block_size, slicing.bytes_to_ask()).overlapping(overlap), job, slicing, shares);
-    launch(slicing.slices <= 8 ? for_few : for_many, OwnPair<T>::grid(job.x),
+    // Blocks that start early would otherwise pile up on the few multiprocessors that are idle.
+    launch(first, slicing.grid(),
+           Block(block_size, max(slicing.shared_bytes, card().bytes_to_be_alone())).overlapping(overlap), job, slicing,
+           shares);
+    launch(slicing.slices <= few_shares ? for_few : for_many, OwnPair<T>::grid(job.x),
            Block(OwnPair<T>::threads).overlapping(overlap), job, shares);
   });
 }

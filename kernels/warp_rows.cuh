@@ -41,18 +41,6 @@ __device__ __forceinline__ RowFactors measure_rows(const HeldRows<W>& x, int wid
   return meter.inverse_rms(width, eps);
 }
 
-// Square number `step` of some sums, rounded.
-template <typename T, int W>
-__device__ __forceinline__ Fragment rounded_square(const Sums<16, W>& sums, int step) {
-  Fragment square;
-#pragma unroll
-  for (int q = 0; q < 4; ++q) {
-    const float* pair = &sums.of[0][2 * step + q / 2][q % 2 * 2];
-    square.words[q] = pack_pair<T>(pair[0], pair[1]);
-  }
-  return square;
-}
-
 // Square number `step` of some rows, plus that of `sums`, rounded.
 template <typename T, int W>
 __device__ __forceinline__ Fragment plus_sums(Fragment square, const Sums<16, W>& sums, int step) {

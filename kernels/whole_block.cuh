@@ -15,7 +15,7 @@ constexpr int widest_block = 128;
 template <typename T, int W>
 __device__ __forceinline__ RowFactors measure_and_keep(const WholeBlockJob& job, const HeldRows<W>& x, int top) {
   const RowFactors inverse_rms = measure_rows<T>(x, job.x.cols, job.weights.eps);
-  keep_factors(job.inverse_rms, top, job.x.rows, inverse_rms);
+  store_per_row(job.inverse_rms, top, job.x.rows, inverse_rms);
   return inverse_rms;
 }
 

@@ -220,8 +220,8 @@ Pass sliced_block(const BlockLayer& layer) {
   return {y, [=](const Tensor& dy) -> std::vector<Tensor> {
             put_off_beside(x);
             const Tensor ddown = put_off_product(dy, h, layer.down, false);
-            put_off.settled_products =
-                static_cast<int>(put_off.products.size());  // the next job waits for all before it
+            // The next job lets nothing start until all before it have ended, and it uses none of the results' memory.
+            put_off.settled_products = static_cast<int>(put_off.products.size());
             const Tensor dx = empty_like(x), dz = padded(x, units, halves);
             const Leftovers left(x, layer.gain);
             run(x.device(), SlicedBlockBackwardJob{matrix(dy), matrix(x), weights_of(read, gated), layer.hidden(),

@@ -30,6 +30,9 @@ struct Card {
   int shared_bytes = 0;           // the most shared memory that one block may have
   bool native_bf16 = false;       // whether the hardware multiplies it
   bool overlap_launches = false;  // whether a kernel may start before the one ahead of it ends
+
+  // A block that asks for this much shared memory leaves no room for a second one.
+  int bytes_to_be_alone() const { return shared_bytes / 2 + 512; }
 };
 
 // At which ends a kernel may run beside its neighbours; see day 13.

@@ -139,7 +139,7 @@ struct WeightGradientsJob {
   int product_count;
   const PartialSums* sums;
   int sum_count;
-  int settled_products;  // so many of the first have operands that no running kernel can still be writing
+  int settled_products;  // the first so many: no running kernel writes their operands, or touches their results
 };
 
 // ---- Days 16 and 18: a whole residual block
