@@ -144,7 +144,7 @@ bool has_whole_packs(const Offer<15>& offer) { return (offer.inputs | offer.hidd
 
 bool suits_block(const Offer<15>& offer) {
   const std::optional<Slicing> slicing = choose_slicing(offer);
-  const double saved = (has_whole_packs(offer) ? 26e6 : 34e6) - 15e3 * double(offer.inputs);
+  const double saved = (has_whole_packs(offer) ? 25e6 : 33e6) - 15e3 * double(offer.inputs);
   return slicing && (offer.forced || slicing->picoseconds < saved);
 }
 
