@@ -22,7 +22,7 @@ class Slice {
  public:
   // Of the first product, a warp makes pieces of 16 units, each one or two squares high.
   static constexpr int warp_rows = rows == 64 ? 32 : 16, squares = warp_rows / 16;
-  const Pieces<rows, warp_rows, 16> own;
+  const Pieces<rows, warp_rows, 16> own{};
 
   const int first_unit, units;  // the last slice may have fewer
   const Tile<T> expand, down;   // expand has the gate's rows, and then up's
@@ -109,7 +109,7 @@ class Slice {
   template <K direction>
   __device__ __forceinline__ void leave_share(Tile<T> weight, const Shares& shares) const {
     constexpr int high = rows >= 32 ? 2 : 1;  // squares
-    const Pieces<rows, 16 * high, 32> pieces;
+    const Pieces<rows, 16 * high, 32> pieces{};
 #pragma unroll 1
     for (int col = pieces.first_col; col < input.cols; col += pieces.step) {
       Sums<16 * high, 32> sums;
