@@ -180,8 +180,8 @@ const Day day(15, "fusing a small step",
 
 // Exercises.
 // 1. Run ./train_mlp bench small --profile, and again with --kernels unfused. Where did each kernel go?
-// 2. In slicing.cuh itself, let choose_slicing() try only slices of 16 units, and then only of 128. Time both steps.
-//    What is there more of in each case?
+// 2. In slicing.cuh itself, let choose_slicing() try only slices of 16 units, and then only the widest that fit.
+//    Time both steps. What is there more of in each case?
 
 }  // namespace
 }  // namespace dl::gpu

@@ -195,6 +195,8 @@ TEST_ON(cpu, "blocks and layers are right at the size of the default model") {
   for (const DType type : {DType::f32, DType::bf16}) {
     CHECK(check::check(find_op("gated block gelu_tanh"), {{96, 256, 512}, type, device}) == "");
     CHECK(check::check(find_op("linear identity"), {{96, 784, 256}, type, device}) == "");
+    // With this many rows, an operand whose rows are a multiple of 1 KB long may be copied.
+    CHECK(check::check(find_op("linear identity"), {{130, 256, 512}, type, device}) == "");
     CHECK(check::check(find_op("gated block silu with dropout"), {{4099, 16, 24}, type, device}) == "");
   }
 }
