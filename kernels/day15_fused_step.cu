@@ -174,7 +174,7 @@ std::vector<Launcher> launchers() {
 }
 
 const Day day(15, "fusing a small step",
-              {{"fused", "norms, gates and residuals in the products' kernels", launchers<Overlap::none>()},
+              {{"fused", "norms and gates in the products' kernels", launchers<Overlap::none>()},
                {"overlapped", "each kernel loads its weights before the last has ended",
                 launchers<Overlap::both_ends>()}});
 

@@ -1,5 +1,4 @@
-// Day 15, third part: the first Linear, and the last with its norm. Read tiling.cuh and tiled_product.cuh
-// first.
+// Day 15, third part: the first Linear, and the last with its norm. Read tiling.cuh and tiled_product.cuh first.
 //
 // Each block of threads makes a tile of one product. The other ops are done on its way in (the *prologue*) or on its
 // way out (the epilogue):
@@ -114,8 +113,8 @@ __global__ void __launch_bounds__(block_size, 2)
   product.load_inputs();
   if (has_norm) note_rows<T, product.row_lanes>(job, product.top, product.row_notes());
   const Region<T> out(job.dx, product.top, product.left), normed(job.leftovers.normed, product.top, product.left);
-  product.multiply([&](Tile<T> dz, int k) {
-    if (job.rounded_dy && product.left == 0) store_tile<WholeBlock, 2>(job.rounded_dy, product.top, k, dz);
+  product.multiply([&](Tile<T> dy, int k) {
+    if (job.rounded_dy && product.left == 0) store_tile<WholeBlock, 2>(job.rounded_dy, product.top, k, dy);
   });
 
   product.each_result([&](int row, int col) {

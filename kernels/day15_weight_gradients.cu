@@ -155,24 +155,19 @@ void launch_entries(const std::vector<Entry>& entries, int chunk, Overlap overla
   }
 }
 
-int count_tiles(const WeightGradientsJob& job) {
-  int64_t tiles = 0;
-  for (int i = 0; i < job.product_count; ++i) {
-    tiles += divide_up(job.products[i].weight.rows, tile_rows) * divide_up(job.products[i].weight.cols, tile_cols);
-  }
-  return static_cast<int>(tiles);
-}
-
 // Splits the products until there are about two blocks a multiprocessor, but into no fewer than 384 rows a split.
 std::vector<Entry> plan_entries(const WeightGradientsJob& job, int chunk) {
-  const int tiles = count_tiles(job);
   std::vector<Entry> entries;
+  int tiles = 0;
   for (int i = 0; i < job.product_count; ++i) {
     const auto& [dz, x, weight, bias] = job.products[i];
-    const int splits = max(1, min(2 * card().multiprocessors / tiles, dz.rows / 384));
-    const auto split_rows = static_cast<int>(round_up(divide_up(dz.rows, splits), chunk));
-    const bool settled = i < job.settled_products && splits == 1;  // the kernels before use the workspace too
-    entries.push_back({dz, x, weight, bias, weight.rows, split_rows, settled});
+    tiles += entries.emplace_back(Entry{dz, x, weight, bias, weight.rows}).tiles;
+  }
+  for (int i = 0; i < job.product_count; ++i) {
+    Entry& entry = entries[i];
+    const int splits = max(1, min(2 * card().multiprocessors / tiles, entry.dz.rows / 384));
+    entry.split_rows = static_cast<int>(round_up(divide_up(entry.dz.rows, splits), chunk));
+    entry.settled = i < job.settled_products && splits == 1;  // the kernels before use the workspace too
   }
   constexpr int most_parts = 320;  // for one block: more than two from each multiprocessor, as day 16 leaves
   for (int i = 0; i < job.sum_count; ++i)

@@ -40,9 +40,9 @@ struct Slicing {
   // each turn, and narrow ones leave more shares.
   double time_of(const Offer<15>& offer, double turns) const {
     const double weights = (offer.gated ? 3.0 : 2.0) * units * width;
-    const double squares =
-        rows == 16 ? std::ceil(units / 128.0) : std::ceil(units / 64.0) * rows / 32;  // of h, for a warp
-    const double waves = std::ceil(double(slices) / card().multiprocessors);          // of blocks, one after another
+    // The squares of h that one warp makes in a turn, and the waves of blocks that run one after another.
+    const double squares = rows == 16 ? std::ceil(units / 128.0) : std::ceil(units / 64.0) * rows / 32;
+    const double waves = std::ceil(double(slices) / card().multiprocessors);
     return waves * turns * (1.9e6 * squares + 25 * weights) + 1.25 * slices * double(offer.rows) * width;
   }
 

@@ -78,6 +78,7 @@ void make_copies(Device device, const Copies& copies, bool are_weights) {
 }
 
 // A block as its products read it: with padded weights, if enough blocks of threads will read enough of them.
+// Padding changes the sizes that gated() and hidden() go by, so ask those of the given layer.
 BlockLayer with_padded_weights(BlockLayer layer) {
   if (rows_of(layer.x) < 128 || layer.expand.count() + layer.down.count() < 200'000) return layer;
   Copies copies;
