@@ -9,11 +9,12 @@ using namespace dl::check;
 using namespace dl::test;
 
 TEST_ON_GPUS("an update in the gradients' epilogue is the ordinary one, and gradients can be read after it") {
-  check_update<AdamW>({9, 24, 16, 24, 1, 4}, device, false);  // too few weights
-  if (!has_stack(device)) return;
-  driver(device).card.multiprocessors = 1;
-  check_update<AdamW>({9, 24, 64, 92, 1, 4}, device);  // each half of dz has columns to spare
+  const bool is_hopper = has_stack(device);
   choose_kernels("15=overlapped");
+  check_update<AdamW>({9, 24, 16, 24, 1, 4}, device, false);  // too few weights
+  if (!is_hopper) return;
+  driver(device).card.multiprocessors = 1;
+  check_update<AdamW>({9, 24, 64, 92, 1, 4}, device);          // each half of dz has columns to spare
   check_update<SGD>({5, 8, 40, 24, 6, 2}, device);             // more than one launch holds
   check_update<AdamW>({19, 75, 70, 81, 1, 3}, device, false);  // ragged rows
 }

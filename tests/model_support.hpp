@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "check/compare.hpp"
-#include "fused/large_jobs.hpp"
+#include "fused/stack_jobs.hpp"
 #include "support.hpp"
 
 namespace dl::test {
@@ -77,10 +77,11 @@ inline void check_model(const Model& m, Device device, Precision precision, cons
 
 inline int riding_updates = 0;
 inline bool count_updates(const Launcher& launcher, Device, const char* name, const void* job) {
-  if (name != std::string(LargeGradientsJob::name)) return launcher.start(job);
-  for (const LargeGradient& product : static_cast<const LargeGradientsJob*>(job)->products) {
-    riding_updates += product.target.slot.master != nullptr ? 1 : 0;
-  }
+  const auto count = [](const auto& gradients) {
+    for (const auto& gradient : gradients) riding_updates += gradient.target.slot.master != nullptr ? 1 : 0;
+  };
+  if (name == std::string(LargeGradientsJob::name)) count(static_cast<const LargeGradientsJob*>(job)->products);
+  if (name == std::string(SmallGradientsJob::name)) count(static_cast<const SmallGradientsJob*>(job)->gradients);
   return launcher.start(job);
 }
 

@@ -66,11 +66,15 @@ TileConfig quickest(std::initializer_list<TileConfig> tiles, std::initializer_li
 
 }  // namespace
 
-// The stages fill half of an SM's shared memory, or all of it if a wide tile would be alone there anyway.
+// An SM takes two blocks at each turn, whose epilogues partly hide each other's waits. So the stages fill half of its
+// shared memory, or all of it if a wide tile would be alone there anyway.
 TileConfig config_for_layer(ProductSize size, int effort) {
   const auto tiles = [&](const TileConfig& c) { return tiles_for(size.rows, size.cols, c); };
   const auto time = [&](const TileConfig& c) {
-    return total_time(c, waves_of(tiles(c), c), loop_time(size.k, c), 0.35 * effort * area_of(c) / c.splits);
+    const double waves = waves_of(tiles(c), c), loop = loop_time(size.k, c);
+    const double epilogue = 0.35 * effort * area_of(c) / c.splits, turns = std::ceil(waves / 2);
+    if (c.persistent) return total_time(c, waves, loop, epilogue);
+    return total_time(c, waves, loop, epilogue * (waves + turns) / (2 * waves)) + 2 * (turns - 1);
   };
   TileConfig best =
       quickest({{64, 64, 6}, {64, 128, 4}, {128, 128, 3}, {128, 192, 4, 2, 1, true}}, {1, 2, 4, 8}, size.k, time);
@@ -176,8 +180,16 @@ bool stack_pays(const LayerShape& s) {
   return one_wave && s.hidden <= 1536 && s.inputs <= 4096;
 }
 
+// A block goes through all of k by itself. That is too slow for a long batch, even beside another kernel.
+// It counts a tile's rows of weights in an int.
+bool small_gradients_fit(const LayerShape& s) { return stack_fits(s) && s.rows <= 4096 && s.inputs < 1 << 24; }
+
+// Such small tiles read their operands many times over.
+bool small_gradients_pay(const LayerShape& s) { return s.rows <= 448; }
+
 [[maybe_unused]] const auto& registered = rules(this_device) = {
     {Kernels::stack, {stack_fits, stack_pays}},
+    {Kernels::small_gradients, {small_gradients_fit, small_gradients_pay}},
     {Kernels::folded_products, {folded_products_fit, folded_products_pay}},
     {Kernels::large_gradients, {large_products_fit, large_gradients_pay}},
     {Kernels::riding_update, {large_products_fit, riding_update_pays}},

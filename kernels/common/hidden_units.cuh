@@ -95,7 +95,7 @@ __device__ inline void store_words(void* to, const Words& words, [[maybe_unused]
 #ifdef __CUDA_ARCH__
   if (passing) return __stcs(static_cast<uint4*>(to), same_bits<uint4>(words));
 #endif
-  *static_cast<Words*>(to) = words;
+  store_whole(to, words);
 }
 
 // Eight elements of 16 bits, and eight others: element i becomes op(words' i, others' i). The hardware adds and

@@ -93,7 +93,7 @@ __device__ T* in_block(T* place, int block) {
   return static_cast<T*>(__cluster_map_shared_rank(place, block));
 }
 
-// For day 20: wait_for_previous_kernel(), but the next starts only when this one's blocks end.
+// For day 20: wait_for_previous_kernel(), but without its let_next_kernel_start().
 __device__ inline void wait_and_hold_next_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
 // ---- A barrier in shared memory, at which arriving and waiting are separate acts.

@@ -3,6 +3,7 @@
 
 #include "fused/large_jobs.hpp"
 #include "fused/rules.hpp"
+#include "fused/stack_jobs.hpp"
 #include "gpu.cuh"
 
 namespace dl::gpu {
@@ -29,5 +30,8 @@ bool launch_gradient_products(const LargeGradientsJob& job);
 
 // day20/day20c_step.cu, for costs.cu
 bool stack_fits(const LayerShape& shape);
+
+// day20/day20d_update.cu
+bool launch_small_gradients(const SmallGradientsJob& job);
 
 }  // namespace dl::gpu

@@ -46,7 +46,7 @@ __global__ void pad(const __grid_constant__ CopyList list, bool are_weights) {
   if (is_wanted && runs_on) cut_off(words, left, words_from(from, row + 1, -left));
   wait_for_previous_kernel();
   if (is_wanted && col >= 0 && (left >= 8 || runs_on)) {
-    *reinterpret_cast<Words*>(target + col) = words;
+    store_whole(target + col, words);
   } else if (is_wanted) {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {

@@ -89,17 +89,24 @@ __device__ Vec<Unpacked<T>, N> load_aligned(const T* from) {
   return values;
 }
 
+// Stores a Vec as one wide integer. Given the struct, nvcc sometimes stores its elements one by one.
+template <typename V>
+__device__ __forceinline__ void store_whole(void* to, const V& vec) {
+  using Whole = std::conditional_t<sizeof(V) == 16, __uint128_t, std::conditional_t<sizeof(V) == 8, uint64_t, V>>;
+  *static_cast<Whole*>(to) = same_bits<Whole>(vec);
+}
+
 // The vectorized store. convert<T>() rounds a number to the type T.
 template <typename T, typename C, int N>
 __device__ void store_aligned(T* to, const Vec<C, N>& values) {
   if constexpr (sizeof(T) == 2 && N > 1) {
     Vec<uint32_t, N / 2> words;
     for (int i = 0; i < N / 2; ++i) words[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
-    *reinterpret_cast<Vec<uint32_t, N / 2>*>(to) = words;
+    store_whole(to, words);
   } else {
     Vec<T, N> stored;
     for (int i = 0; i < N; ++i) stored[i] = convert<T>(values[i]);
-    *reinterpret_cast<Vec<T, N>*>(to) = stored;
+    store_whole(to, stored);
   }
 }
 

@@ -22,6 +22,7 @@
 
 #ifdef WITH_HOPPER
 #include "day18/gate_epilogues.cuh"
+#include "day18/held_weights.cuh"
 #endif
 
 namespace dl::gpu {
@@ -38,41 +39,31 @@ constexpr int products_per_launch = 10;
 #endif
 
 // With so few warps nothing hides a wait, so a thread has the loads of three rows in flight, and asks L2 for the next
-// three. Returns whether every result was finite. Rule::moments is 1 for SGD and 2 for AdamW.
+// three. Returns whether every result was finite.
 template <typename T, typename Rule>
 __device__ __forceinline__ bool update_tile(Tile<float> tile, const OwnColumns<4>& own, const GradientTarget& target,
                                             const UpdatePlan<float> plan, Rule rule) {
   constexpr int batch = 3;
-  const UpdateSlot& slot = target.slot;
-  void* const state[] = {slot.master, slot.mean, slot.square};
-  const int64_t first = own.offset(0, target.cols);
-  const auto at = [&, stride = unsigned(target.cols)](int s, int row) {
-    return static_cast<float*>(state[s]) + first + row * stride;
+  const UpdateSlot slot = target.slot;
+  const auto at = [first = own.offset(0, target.cols), stride = unsigned(target.cols)](int row) {
+    return first + row * stride;
   };
   bool finite = true;
 #pragma unroll 1
   for (int top = own.first_row; top < own.rows; top += batch * own.step) {
-    Vec<float, 4> held[batch][3] = {};
+    HeldWeights<4> held[batch] = {};
 #pragma unroll
     for (int b = 0; b < batch; ++b) {
       const int row = top + b * own.step, later = row + batch * own.step;
-#pragma unroll
-      for (int s = 0; s <= Rule::moments; ++s) {
-        if (row < own.rows) held[b][s] = load_aligned<4>(at(s, row));
-        if (later < own.rows) prefetch(at(s, later));
-      }
+      if (row < own.rows) held[b].load(slot, at(row), Rule::moments);
+      if (later < own.rows) prefetch_weights(slot, at(later), Rule::moments);
     }
 #pragma unroll
     for (int b = 0; b < batch; ++b) {
       const int row = top + b * own.step;
       if (row >= own.rows) break;
-      auto& [weight, mean, square] = held[b];
-      const Vec<float, 4> gradient = load_aligned<4>(tile.at(row, own.col));
-#pragma unroll
-      for (int i = 0; i < 4; ++i) finite &= plan.move(rule, weight[i], gradient[i], mean[i], square[i]);
-#pragma unroll
-      for (int s = 0; s <= Rule::moments; ++s) store_words(at(s, row), same_bits<Words>(held[b][s]), true);
-      store_aligned(slot.copy.as<T>() + first + row * unsigned(target.cols), weight);
+      finite &= held[b].move(plan, rule, load_aligned<4>(tile.at(row, own.col)));
+      held[b].template store<T>(slot, at(row), Rule::moments);
     }
   }
   return finite;
@@ -99,9 +90,7 @@ struct Gradient {
     const OwnColumns<4> own(sums, workers);
     for (int row = own.first_row, i = 0; row < own.rows && i < early_rows; row += own.step, ++i) {
       if (own.col % 16 != 0) break;  // one thread asks for each 64 bytes, since a row need not start on a line
-      for (void* state : {target.slot.master, target.slot.mean, target.slot.square}) {
-        if (state != nullptr) prefetch(static_cast<float*>(state) + own.offset(row, target.cols));
-      }
+      prefetch_weights(target.slot, own.offset(row, target.cols), moments_of(target.slot));
     }
     if (workers.own != workers.count - 1) return;
     plan.prepare(step, target.slot);

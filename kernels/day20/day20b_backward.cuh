@@ -6,7 +6,7 @@
 //
 // That has the shape of forward: an all-gather, a product to the units, a product back, and a reduce-scatter. The same
 // panels serve, with k running down them. The weights' gradients need all the rows, so the kernel only leaves dy and dz
-// for day 15's last launch. The job's dy is the gradient that comes in, and its dx the one that goes out.
+// for day 20d's kernel. The job's dy is the gradient that comes in, and its dx the one that goes out.
 //
 // The norm's gradient needs the sum of dn * n along a whole row (day 8), and an owner has only 32 columns of dn. That
 // would be a third exchange. But z = n expand^T, so the same sum is that of dz * z over the units, which is known a
@@ -139,6 +139,8 @@ struct Backward {
 #pragma unroll 1
     for (int i = job.count - 1; i >= first; --i) {
       const StackLayer& layer = job.layers[i];
+      // One layer gives day 20d's kernel time to load. Any earlier, it would only slow this one.
+      if (i == first) let_next_kernel_start();
 #pragma unroll 1
       for (int unit = first_unit(); is_own_unit(unit, layer.hidden.units); unit += unit_step, set ^= 1) {
         KeptZ z;

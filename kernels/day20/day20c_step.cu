@@ -63,14 +63,13 @@ __device__ void add_up_loss(const CrossEntropyJob& job, StackBuffers& buffers, c
 }
 
 // A job with a y goes forward, and one with a dy goes back. Only one with both has a loss; else that has no rows. With
-// at most 200 registers a thread, a block fits on an SM beside one of day 12's gather, and so can start early. The next
-// kernel's early start would slow the whole step by a microsecond.
+// at most 200 registers a thread, a block fits on an SM beside one of day 12's gather, and so can start early.
 template <typename T, typename Known>
 __global__ void __maxnreg__(200)
     through_stack(const __grid_constant__ Stack job, const __grid_constant__ StackMaps maps, GridSum<LossSums> grid) {
   StackBuffers& buffers = set_up_buffers(job);
   Panels panels(buffers.ring);
-  const bool turns_round = job.y && job.dy, has_loss = turns_round && own_block() == 0;
+  const bool has_loss = job.y && job.dy && own_block() == 0;
   if (own_warpgroup() != 0) {
     if (threadIdx.x == consumers && job.y) produce_forward(job, maps, panels);
     if (threadIdx.x == consumers && job.dy) produce_backward(job, maps, panels);
@@ -79,7 +78,7 @@ __global__ void __maxnreg__(200)
     return;
   }
   Exchange<T> exchange(buffers);
-  turns_round ? wait_and_hold_next_kernel() : wait_for_previous_kernel();
+  job.dy ? wait_and_hold_next_kernel() : wait_for_previous_kernel();
   const Marks<float> marks(job.loss,
                            top_row() + threadIdx.x / 4);  // asks for the label now, which is needed much later
   if (job.y) Forward<T, Known>{job, buffers, panels, exchange}.run();
@@ -115,7 +114,7 @@ bool launch_stack(const Job& job) {
 }
 
 std::vector<Launcher> launchers() {
-  return {launch_stack<StackJob>, launch_stack<StackBackwardJob>, launch_stack<StackStepJob>};
+  return {launch_stack<StackJob>, launch_stack<StackBackwardJob>, launch_stack<StackStepJob>, launch_small_gradients};
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // Nothing in backward waits for the gradient of a weight, so the fused paths *defer* those, and one launch does them
-// all. If an optimizer's step() comes next and the weights are many, day 18 moves them too, and stores no gradient.
+// all. If an optimizer's step() comes next, days 18 and 20 can move the weights too, and store no gradient.
 //
 // The tensors that these functions return are computed when something first reads them, before or after the step.
 #pragma once

@@ -32,6 +32,7 @@ struct Layer {
 
 // planner.cpp
 Tensor run_best_path(const Layer& layer);
+bool may_pass_days_by();  // a stack or day 20d would, so not if --kernels names a day before 19
 
 // few_rows.cpp and many_rows.cpp. They read weights early, which is safe only for leaves of the graph.
 Tensor tiled_linear(const Layer& layer);

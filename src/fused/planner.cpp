@@ -72,16 +72,13 @@ bool has_plain_weights(const Layer& layer) {
   return has_only_leaves(layer) && !layer.options.fp8.defined() && layer.weight.count() > 0;
 }
 
-// A stack must not pass by an earlier day that --kernels names.
-bool may_take_stack() { return preference().day == 0 || preference().day > 18; }
-
 bool stack_fits(const Layer& stack) {
   const LayerShape shape = stack.shape();
   return shape.outputs <= widest_stack && shape.rows * std::max<int64_t>(shape.hidden, widest_stack) < 1 << 30 &&
          std::ranges::all_of(stack.layers, has_plain_weights) && has_kernels(stack, Kernels::stack, shape, 1 << 16);
 }
 
-bool stack_pays(const Layer& stack) { return may_take_stack() && pays<Kernels::stack>(stack); }
+bool stack_pays(const Layer& stack) { return may_pass_days_by() && pays<Kernels::stack>(stack); }
 
 // The shape of a block, or of a stack's widest block, with its rows padded to 16 bytes.
 LayerShape folded_shape(const Layer& layer) {
@@ -100,7 +97,7 @@ bool folded_pays(const Layer& layer) {
   return rules(layer.x.device()).at(Kernels::folded_products).pays(folded_shape(layer));
 }
 
-bool folded_stack_pays(const Layer& stack) { return may_take_stack() && folded_pays(stack); }
+bool folded_stack_pays(const Layer& stack) { return may_pass_days_by() && folded_pays(stack); }
 
 Tensor layer_by_layer(const Layer& stack) {
   Tensor x = stack.x;
@@ -184,6 +181,8 @@ std::string title_of(const Layer& layer) {
 }
 
 }  // namespace
+
+bool may_pass_days_by() { return preference().day == 0 || preference().day > 18; }
 
 Tensor run_best_path(const Layer& layer) {
   const Path* chosen = chosen_path(layer);

@@ -25,6 +25,7 @@ enum class Kernels {
   folded_products,
   stack,
   large_gradients,  // pays if a product should share a launch with others; `inputs` and `hidden` are its weight's sizes
+  small_gradients,  // day 20's; `rows` and `inputs` are the most that any product's x has
   riding_update     // pays for day 15's products if the weights, which `inputs` counts, are many
 };
 

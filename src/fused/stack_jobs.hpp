@@ -1,7 +1,7 @@
-// Day 20's jobs: several layers in a row, in one kernel.
+// Day 20's jobs: several layers in a row in one kernel, and their weights' gradients in another.
 #pragma once
 
-#include "fused/jobs.hpp"
+#include "fused/large_jobs.hpp"
 
 namespace dl {
 
@@ -44,6 +44,29 @@ struct StackBackwardJob : Stack {  // with dy, and perhaps dx
 };
 struct StackStepJob : Stack {  // with both, and a loss whose logits are y and whose slope is dy
   static constexpr const char* name = "stack, loss and backward";
+};
+
+// A parameter's gradient is dz^T x for a weight, the sum of dz's rows for a bias, which is a target of one column, or
+// the sum of the rows of f32 `partials`, for a target of one row. The rows of dz and x start on 16 bytes.
+struct SmallGradient {
+  Matrix dz, x, partials;
+  GradientTarget target;
+};
+
+// The counts of updates of all of an optimizer's parameters.
+struct StepCounts {
+  static constexpr int most = 48;
+  int count = 0;
+  double* updates[most] = {};
+};
+
+struct SmallGradientsJob {
+  static constexpr const char* name = "small weight gradients";
+  DType type;
+  std::span<const SmallGradient> gradients;
+  UpdateStep step;    // without a state if there is no update
+  bool is_settled;    // no running kernel writes an operand, or touches a result
+  StepCounts counts;  // if no parameter is left for day 11, and this job is to end the step
 };
 
 }  // namespace dl

@@ -19,16 +19,6 @@ UpdateSlot from_element(UpdateSlot slot, int64_t first) {
 
 Matrix matrix_of(const GradientTarget& to) { return {{to.gradient}, to.rows, to.cols, to.cols}; }
 
-// What day 18 asks of a product is that TMA can read its operands' rows. Those in fp8 it always can.
-bool fits_day_18(const WeightProduct& p) {
-  const auto& known = rules(p.x.device());
-  const LayerShape rows{.inputs = p.x.size(-1),
-                        .hidden = p.dz.size(-1) / (p.gated ? 2 : 1),
-                        .type = p.is_fp8() ? DType::bf16 : p.x.dtype()};
-  return known.contains(Kernels::large_gradients) && known.at(Kernels::large_gradients).fits(rows) &&
-         std::min(p.x.count(), p.dz.count()) > 0 && matrix(p.x).grain == 8 && matrix(p.dz).grain == 8;
-}
-
 // On cuBLASLt, whose result is as large as the operands make it.
 void multiply_large(const WeightProduct& p, void* result) {
   if (!p.is_fp8()) {
@@ -63,11 +53,21 @@ void add_halves(std::vector<GradientProduct>& list, const WeightProduct& p, floa
 }
 
 bool shares_a_launch(const WeightProduct& p) {
-  return p.is_large && !p.is_fp8() && fits_day_18(p) &&
+  return p.is_large && !p.is_fp8() && has_aligned_operands(p) &&
          rules(p.x.device()).at(Kernels::large_gradients).pays({raw::rows_of(p.x), p.shape[1], p.shape[0]});
 }
 
-bool can_update(const WeightProduct& p) { return p.shape[1] % 4 == 0 && fits_day_18(p); }
+// Those in fp8 it always can.
+bool has_aligned_operands(const WeightProduct& p) {
+  const auto& known = rules(p.x.device());
+  const LayerShape rows{.inputs = p.x.size(-1),
+                        .hidden = p.dz.size(-1) / (p.gated ? 2 : 1),
+                        .type = p.is_fp8() ? DType::bf16 : p.x.dtype()};
+  return known.contains(Kernels::large_gradients) && known.at(Kernels::large_gradients).fits(rows) &&
+         std::min(p.x.count(), p.dz.count()) > 0 && matrix(p.x).grain == 8 && matrix(p.dz).grain == 8;
+}
+
+bool can_update(const WeightProduct& p) { return p.shape[1] % 4 == 0 && has_aligned_operands(p); }
 
 bool has_small_operands(const WeightProduct& p) { return p.dz.count() + p.x.count() <= 6 * count_of(p.shape); }
 

@@ -18,9 +18,10 @@ struct WeightProduct {
   bool is_fp8() const { return dz_scale.defined(); }
 };
 
-bool shares_a_launch(const WeightProduct& p);     // whether day 18 should store it, along with others
-bool can_update(const WeightProduct& p);          // whether day 18 can move its weight
-bool has_small_operands(const WeightProduct& p);  // in 16 bits, at most three times the memory of their gradient
+bool shares_a_launch(const WeightProduct& p);       // whether day 18 should store it, along with others
+bool has_aligned_operands(const WeightProduct& p);  // whether TMA can read them, as days 18 and 20 need
+bool can_update(const WeightProduct& p);            // whether day 18 can move its weight
+bool has_small_operands(const WeightProduct& p);    // in 16 bits, at most three times the memory of their gradient
 
 // As entries of day 18's job, or of day 15's. A gated weight has one for each half, unless they lie in dz as they do in
 // it.

@@ -111,11 +111,10 @@ struct UpdatePlan {
 
   HOST_DEVICE void prepare(const UpdateStep& update, const UpdateSlot& slot) {
     const UpdateSettings& s = update.settings;
-    const auto correction = [&](double beta) {
-      return -1 / std::expm1(C(*slot.updates + 1) * std::log1p(C(beta - 1)));
-    };
+    const C t = C(*slot.updates + 1), lr = C(update.state->lr);
+    const auto correction = [&](double beta) { return -1 / std::expm1(t * std::log1p(C(beta - 1))); };
     step = update.state->step;
-    constants = {.lr = C(update.state->lr) * s.schedule.fraction<C>(step),
+    constants = {.lr = lr * s.schedule.fraction<C>(step),
                  .decay = C(slot.decays ? s.weight_decay : 0),
                  .beta1 = C(s.beta1),
                  .rest1 = C(1 - s.beta1),

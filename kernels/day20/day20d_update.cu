@@ -1,0 +1,260 @@
+// Day 20d: every gradient and the whole update in one launch, for a short batch.
+//
+// Formula. As on day 18d, dw = dz^T x, and then day 11's update. A bias is a weight whose only input is 1. A gain's
+// gradient comes as partial sums, which need only be added up. So this one launch can move every parameter, and then it
+// also counts the step.
+//
+// Cost. With a short batch the product is over in no time, and what counts is moving w, m and s. A block takes 64 x 64
+// weights, and asks for all of those before it waits for the kernel ahead. The default model's stack fills only 64 of
+// 132 SMs, so the others do that while it still runs:
+//
+//   64 SMs   forward, loss, backward ............ | load w, m, s | multiply, move, store
+//   68 SMs                  load w, m, s, and wait               | multiply, move, store
+//
+// A wide model has thousands of tiles. Then an SM holds three blocks, and one's loads hide behind another's work.
+#include "fused/stack_jobs.hpp"
+#include "other_ops.cuh"
+
+#ifdef WITH_HOPPER
+#include "day18/held_weights.cuh"
+#include "hopper_ptx.cuh"
+#include "launch_list.cuh"
+#include "reduce.cuh"
+#endif
+
+namespace dl::gpu {
+
+#ifdef WITH_HOPPER
+
+namespace {
+
+constexpr int side = 64;        // of a tile, and of a box
+constexpr int most_stages = 4;  // a stage is a box of dz and one of x: 64 rows of the batch
+
+using OperandBox = Box<side, side>;
+
+// A SmallGradient, with tensor maps for its operands. A sum's vector is cut into rows of 64, and its tiles have 4 of
+// those: a number for each thread.
+struct Entry {
+  CUtensorMap dz, x;
+  GradientTarget target;
+  Matrix partials;
+  int64_t weights;
+  int k, tile_rows;
+  bool is_bias;
+
+  HOST_DEVICE int tiles_across() const { return (target.cols + side - 1) / side; }
+};
+
+using EntryList = LaunchList<Entry, 28>;  // enough for the deepest stack
+
+// What is the same for all entries.
+struct Common {
+  UpdateStep step;
+  unsigned* tickets;  // null unless this launch ends the step
+  bool is_settled;
+  StepCounts counts;
+};
+
+// The start of shared memory. The stages follow it, and then the tile of sums takes their place.
+struct alignas(OperandBox) Header {
+  Barrier landed[most_stages];
+  UpdatePlan<float> plan;
+  bool is_last;
+
+  __device__ OperandBox* dz(int stage) { return reinterpret_cast<OperandBox*>(this + 1) + 2 * stage; }
+  __device__ OperandBox* x(int stage) { return dz(stage) + 1; }
+  __device__ Tile<float> sums() { return {reinterpret_cast<float*>(this + 1), side, side, tile_stride(side)}; }
+};
+
+// All stages are filled at once, and most batches need only one such round. Each warpgroup takes 32 of the columns.
+// In units of 16 bytes, those move a descriptor 4 along a row, and 16 of k move it 128 down.
+template <typename T>
+__device__ __forceinline__ void multiply(const Entry& entry, Header& header, int top, int left) {
+  const int warpgroup = own_warpgroup();
+  Accumulator<16, 32> acc;
+  collect(acc);
+#pragma unroll 1
+  for (int k = 0, round = 0; k < entry.k; k += most_stages * side, ++round) {
+    const int stages = min(most_stages, (entry.k - k + side - 1) / side);
+#pragma unroll 1
+    for (int s = 0; s < stages && threadIdx.x == 0; ++s) {
+      header.landed[s].arrive_and_announce((entry.is_bias ? 1 : 2) * sizeof(OperandBox));
+      tma_load<1>(*header.dz(s), entry.dz, k + s * side, top, header.landed[s]);
+      if (!entry.is_bias) tma_load<1>(*header.x(s), entry.x, k + s * side, left, header.landed[s]);
+    }
+#pragma unroll 1
+    for (int s = 0; s < stages; ++s) {
+      const Operand a = operand_of(header.dz(s), 1), b = operand_of(header.x(entry.is_bias ? 0 : s), 1);
+      header.landed[s].wait_for_phase(round);
+      begin_products();
+#pragma unroll
+      for (int i = 0; i < side / 16; ++i)
+        start_step<T, K::down, K::down>(acc, a.moved_on(128 * i), b.moved_on(128 * i + 4 * warpgroup), true);
+      end_products();
+    }
+    wait_for_products();
+    __syncthreads();  // both warpgroups are done with the boxes
+  }
+  collect(acc);
+  const Tile<float> own = header.sums().row_range(threadIdx.x % 128 / 32 * 16, 16).col_range(32 * warpgroup, 32);
+  acc.each_pair([&](int row, int col, Vec<float, 2> pair) { store_aligned(own.at(row, col), pair); });
+}
+
+template <typename T>
+__device__ void fill_with_ones(OperandBox& box) {
+  for (int i = threadIdx.x; i < side * side / 2; i += block_size)
+    reinterpret_cast<uint32_t*>(box.numbers)[i] = pack_pair<T>(1, 1);
+  publish_writes();
+}
+
+__device__ __forceinline__ void add_partials(const Matrix& partials, Tile<float> sums, int top) {
+  constexpr int batch = 16;
+  const int col = top * side + threadIdx.x;
+  float total = 0;
+#pragma unroll 1
+  for (int first = 0; first < partials.rows && col < partials.cols; first += batch) {
+    Vec<float, batch> loaded{};  // all in flight before the first is used
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+      if (first + i < partials.rows) loaded[i] = partials.row<float>(first + i)[col];
+    }
+    for (int i = 0; i < batch; ++i) total += loaded[i];
+  }
+  *sums.at(threadIdx.x / side, threadIdx.x % side) = total;
+}
+
+// A thread has 16 of the tile's weights: N columns, of every `step`-th row.
+template <int N>
+struct OwnWeights {
+  static constexpr int step = block_size / (side / N), count = side / step;
+  const GradientTarget& target;
+  int row = threadIdx.x / (side / N), col = threadIdx.x % (side / N) * N;
+  int64_t first;  // its element in the parameter
+  int left;       // how many elements there are from that one to the tile's end; none if the column is past the edge
+  HeldWeights<N> held[count];
+
+  __device__ __forceinline__ OwnWeights(const Entry& entry, int top, int first_col) : target(entry.target) {
+    first = int64_t{top + row} * target.cols + first_col + col;
+    const int64_t end = min(entry.weights, int64_t{top + entry.tile_rows} * target.cols);
+    left = first_col + col < target.cols ? int(end - first) : 0;
+  }
+
+  // Calls body(held weights, their element in the parameter, their row in the tile).
+  template <typename Body>
+  __device__ __forceinline__ void each(Body body) {
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      if (i * step * target.cols < left) body(held[i], first + i * step * unsigned(target.cols), row + i * step);
+    }
+  }
+
+  __device__ __forceinline__ void load() {
+    each([&](HeldWeights<N>& weights, int64_t at, int) { weights.load(target.slot, at, moments_of(target.slot)); });
+  }
+
+  __device__ __forceinline__ void store_gradient(Tile<float> sums) {
+    each([&](auto&, int64_t at, int r) { store_aligned(target.gradient + at, load_aligned<N>(sums.at(r, col))); });
+  }
+
+  template <typename T>
+  __device__ __forceinline__ void move(Tile<float> sums, const UpdatePlan<float> plan, const UpdateStep& update) {
+    bool finite = true;
+    update.settings.rule.visit([&](auto rule) {
+      each([&](HeldWeights<N>& weights, int64_t at, int r) {
+        finite &= weights.move(plan, rule, load_aligned<N>(sums.at(r, col)));
+        weights.template store<T>(target.slot, at, rule.moments);
+      });
+    });
+    if (!finite) update.state->bad_update_at = plan.step + 1;
+  }
+};
+
+// Three threads have work of their own, and each is in another warp, so that none waits for another: one starts the
+// copies, and two make the two parts of day 11b's plan.
+template <typename T, int N>
+__device__ __forceinline__ void update_tile(const Entry& entry, int tile, const Common& common, Header& header) {
+  const int top = tile / entry.tiles_across() * entry.tile_rows, left = tile % entry.tiles_across() * side;
+  const bool moves = entry.target.slot.master != nullptr, is_planner = threadIdx.x == block_size - 1;
+  if (is_planner && moves) header.plan.prepare(common.step, entry.target.slot);
+  OwnWeights<N> own(entry, top, left);
+  if (moves) own.load();
+  common.is_settled ? let_next_kernel_start() : wait_for_previous_kernel();
+  if (threadIdx.x == block_size / 2 && moves) header.plan.heed_gradients(common.step);
+  entry.partials ? add_partials(entry.partials, header.sums(), top) : multiply<T>(entry, header, top, left);
+  __syncthreads();
+  // The ticket is drawn now and looked at last, so that nobody waits for it. No real ticket is gridDim.x.
+  const unsigned ticket = is_planner && common.tickets != nullptr ? draw_ticket(common.tickets) : gridDim.x;
+  if (entry.target.gradient != nullptr) own.store_gradient(header.sums());
+  if (moves && !header.plan.skip) own.template move<T>(header.sums(), header.plan, common.step);
+  if (is_planner) header.is_last = ticket == gridDim.x - 1;
+}
+
+template <typename T>
+__global__ void __launch_bounds__(block_size, 3)
+    small_gradients(const __grid_constant__ EntryList list, const __grid_constant__ Common common) {
+  Header& header = aligned_shared_memory<Header>();
+  const int i = list.owner_of(blockIdx.x), tile = blockIdx.x - list.first_block[i];
+  const Entry& entry = list.items[i];
+  if (threadIdx.x < most_stages) header.landed[threadIdx.x].set_up(1);
+  if (entry.is_bias) fill_with_ones<T>(*header.x(0));
+  __syncthreads();
+  (entry.target.cols | entry.weights) % 4 == 0 ? update_tile<T, 4>(entry, tile, common, header)
+                                               : update_tile<T, 1>(entry, tile, common, header);
+  __syncthreads();
+  // The next kernel waits only for this one, so this must not end before the one ahead, which may read the counts too.
+  if (header.is_last || blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();
+  if (!header.is_last) return;
+  if (!header.plan.skip && int(threadIdx.x) < common.counts.count) *common.counts.updates[threadIdx.x] += 1;
+  if (threadIdx.x == block_size - 1) common.step.finish();
+}
+
+Entry entry_for(const SmallGradient& given) {
+  const auto& [dz, x, partials, target] = given;
+  const auto map_of = [&](const Matrix& m) {
+    return m ? tensor_map_of<OperandBox>({m.data, m.type}, m.rows, m.cols, m.stride) : CUtensorMap{};
+  };
+  Entry entry{map_of(dz), map_of(x), target, partials, int64_t{target.rows} * target.cols, dz.rows, side, dz && !x};
+  if (!partials) return entry;
+  entry.target.rows = int(divide_up(target.cols, side)), entry.target.cols = side, entry.tile_rows = block_size / side;
+  return entry;
+}
+
+int64_t tiles_of(const Entry& entry) { return divide_up(entry.target.rows, entry.tile_rows) * entry.tiles_across(); }
+
+// Blocks that start early would pile up on the idle SMs. If two to an SM are enough, they ask for more than a third of
+// its shared memory.
+size_t shared_bytes_for(const std::vector<Entry>& entries) {
+  int64_t stages = 0, tiles = 0;
+  for (const Entry& entry : entries) stages = max(stages, divide_up(entry.k, side)), tiles += tiles_of(entry);
+  if (tiles <= 2 * card().multiprocessors) return card().shared_bytes * 2 / 5;
+  const size_t operands = 2 * min(stages, int64_t{most_stages}) * sizeof(OperandBox);
+  return alignof(Header) + sizeof(Header) + max(operands, side * tile_stride(side) * sizeof(float));
+}
+
+}  // namespace
+
+// A launch that ends the step has moved weights, so by day 13's rule nothing starts until it is over. Any other is
+// followed only by this kernel or day 11b's, for other weights. The first has waited, so later ones need not.
+bool launch_small_gradients(const SmallGradientsJob& job) {
+  std::vector<Entry> entries;
+  for (const SmallGradient& given : job.gradients) entries.push_back(entry_for(given));
+  const std::vector<EntryList> lists = EntryList::of(entries.data(), int(entries.size()), tiles_of);
+  const Block block(block_size, shared_bytes_for(entries));
+  return with_tensor_type(job.type, [&]<typename T>(T) {
+    for (const EntryList& list : lists) {
+      const bool ends_step = job.counts.count > 0 && &list == &lists.back();
+      const Common common{job.step, ends_step ? driver(this_device).tickets : nullptr,
+                          job.is_settled || &list != &lists.front(), job.counts};
+      launch(small_gradients<T>, list.grid(), block.overlapping(ends_step ? Overlap::start : Overlap::both_ends), list,
+             common);
+    }
+  });
+}
+
+#endif
+
+// Exercise. The counts of steps move on only after every block has drawn its ticket. Which of a block's reads must come
+// before its ticket, and what sees to that?
+
+}  // namespace dl::gpu
