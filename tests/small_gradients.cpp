@@ -62,22 +62,23 @@ TEST_ON_GPUS("day 20d takes more gradients than a launch holds, and leaves very 
   for (const Model& m : {two_launches, too_many}) check_update<SGD>(m, device);
 }
 
-TEST_ON_GPUS("day 20d runs beside day 18d, and leaves a long batch to day 15") {
+TEST_ON_GPUS("day 20d leaves many weights with odd rows to day 18d, and runs beside it") {
   if (!has_stack(device)) return;
-  Rule& rule = rules(device).at(Kernels::small_gradients);
-  const Rule usual = rule;
-  const Model m{9, 24, 64, 96, 1, 4};
   driver(device).card.multiprocessors = 1;
-  CHECK(rule.pays({.rows = 448}) > rule.pays({.rows = 449}));
-  CHECK(rule.fits({.rows = 4096, .type = DType::bf16}) > rule.fits({.rows = 4097, .type = DType::bf16}));
+  const Model odd{3, 8, 136, 200, 1, 4};
+  CHECK(jobs_of_step({3, 8, 128, 224, 1, 4}, device) == alone);
+  CHECK(jobs_of_step(odd, device) == std::vector<std::string>{LargeGradientsJob::name, SmallGradientsJob::name});
+  check_update<AdamW>(odd, device);
+}
+
+TEST_ON_GPUS("day 20d leaves a long batch to day 15") {
+  if (!has_stack(device)) return;
+  CHECK(jobs_of_step({449, 8, 8, 8, 0, 2}, device) ==
+        std::vector<std::string>{WeightGradientsJob::name, UpdateJob::name});
+  const Rule& rule = rules(device).at(Kernels::small_gradients);
+  CHECK(rule.fits({.rows = 4096, .type = DType::bf16}));
+  CHECK_FALSE(rule.fits({.rows = 4097, .type = DType::bf16}));
   CHECK_FALSE(rule.fits({.inputs = 1 << 24, .type = DType::bf16}));
-  rule.pays = [](const LayerShape&) { return false; };
-  CHECK(jobs_of_step(m, device) == std::vector<std::string>{LargeGradientsJob::name, SmallGradientsJob::name});
-  check_update<AdamW>(m, device);
-  rule.fits = rule.pays;
-  CHECK(jobs_of_step(m, device) ==
-        std::vector<std::string>{LargeGradientsJob::name, WeightGradientsJob::name, UpdateJob::name});
-  rule = usual;
 }
 
 TEST_ON_GPUS("day 20d moves only an optimizer's own parameters, and none under clipping") {

@@ -184,8 +184,9 @@ bool stack_pays(const LayerShape& s) {
 // It counts a tile's rows of weights in an int.
 bool small_gradients_fit(const LayerShape& s) { return stack_fits(s) && s.rows <= 4096 && s.inputs < 1 << 24; }
 
-// Such small tiles read their operands many times over.
-bool small_gradients_pay(const LayerShape& s) { return s.rows <= 448; }
+// Such small tiles read their operands many times over. And where their rows straddle the cache's lines, day 18's
+// longer ones get more out of memory.
+bool small_gradients_pay(const LayerShape& s) { return s.rows <= 448 && s.hidden < 75'000 * card().multiprocessors; }
 
 [[maybe_unused]] const auto& registered = rules(this_device) = {
     {Kernels::stack, {stack_fits, stack_pays}},

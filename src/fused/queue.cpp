@@ -65,18 +65,19 @@ void run_products(Queue& work, bool all_settled) {
 }
 
 // Whether day 20 can take all that is in the queue. Unless it runs `beside` another kernel, that must also pay.
-bool suits_day_20(const Queue& work, bool beside) {
-  LayerShape longest{.type = work.type};
+bool suits_day_20(const Queue& work, const Step* step, bool beside) {
+  LayerShape all{.type = work.type};
   for (const Queue::Product& p : work.products) {
-    if (p.operands.is_fp8() || !has_aligned_operands(p.operands)) return false;
-    longest.rows = std::max(longest.rows, raw::rows_of(p.operands.x));
-    longest.inputs = std::max(longest.inputs, p.operands.shape[1]);
+    const WeightProduct& operands = p.operands;
+    if (operands.is_fp8() || !has_aligned_operands(operands)) return false;
+    all.rows = std::max(all.rows, raw::rows_of(operands.x));
+    all.inputs = std::max(all.inputs, operands.shape[1]);
+    if (step != nullptr && can_update(operands) && operands.shape[1] % 32 != 0) all.hidden += p.gradient.count();
   }
   // A partial sum is of 8 rows or more.
-  for (const Queue::Sum& sum : work.sums) longest.rows = std::max(longest.rows, 8 * sum.partials.size(0));
+  for (const Queue::Sum& sum : work.sums) all.rows = std::max(all.rows, 8 * sum.partials.size(0));
   const Rule& rule = rules(work.device).at(Kernels::small_gradients);
-  return may_pass_days_by() && longest.rows > 0 && work.folded.empty() && rule.fits(longest) &&
-         (beside || rule.pays(longest));
+  return may_pass_days_by() && all.rows > 0 && work.folded.empty() && rule.fits(all) && (beside || rule.pays(all));
 }
 
 // A vector's gradient costs so little that it is always stored.
@@ -126,7 +127,7 @@ void run_unfolding(const Queue& work) {
 // last, since they read none and can run beside them.
 void run_work(Queue& work, Step* step) {
   work.padding.run(Overlap::both_ends);
-  if (suits_day_20(work, false)) return run_small(work, step, false);
+  if (suits_day_20(work, step, false)) return run_small(work, step, false);
   std::vector<LargeGradient> large = take_large(work, step);
   const auto in_16_bits = [](const LargeGradient& g) { return size_of(g.x.type) == 2; };
   const auto first_in_fp8 = std::stable_partition(large.begin(), large.end(), in_16_bits);
@@ -140,7 +141,7 @@ void run_work(Queue& work, Step* step) {
        {std::span(large.begin(), first_in_fp8), std::span(first_in_fp8, large.end())}) {
     if (!list.empty()) raw::run(work.device, LargeGradientsJob{list, step != nullptr ? step->step : UpdateStep()});
   }
-  if (rest_is_last) suits_day_20(work, true) ? run_small(work, step, true) : run_products(work, true);
+  if (rest_is_last) suits_day_20(work, step, true) ? run_small(work, step, true) : run_products(work, true);
 }
 
 }  // namespace dl::fused

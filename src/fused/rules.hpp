@@ -25,7 +25,8 @@ enum class Kernels {
   folded_products,
   stack,
   large_gradients,  // pays if a product should share a launch with others; `inputs` and `hidden` are its weight's sizes
-  small_gradients,  // day 20's; `rows` and `inputs` are the most that any product's x has
+  small_gradients,  // day 20's. `rows` and `inputs` are the most that any x has, and `hidden` counts the weights that
+                    // day 18 could move, and whose rows do not start on a line of the cache
   riding_update     // pays for day 15's products if the weights, which `inputs` counts, are many
 };
 
