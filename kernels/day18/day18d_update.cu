@@ -14,9 +14,10 @@
 // The job is a list of LargeGradients: dz, x and a GradientTarget. A target is a weight of `rows` x `cols`. Its
 // gradient is stored if `gradient` is set, and the weight is moved if its `slot` (day 11) has a master.
 //
-// A step that clips needs every gradient first, so it only stores them here. Day 11b's kernel comes afterwards in any
-// case, for the other tensors, and counts the step. Only that and day 15d's can follow a launch that moves weights, and
-// neither touches those. So, against day 13's rule, the next kernel may start early.
+// A step that clips needs every gradient first, so it only stores them here. Another kernel comes afterwards in any
+// case, for the other tensors, and counts the step: day 11b's or day 20d's. Only those and day 15d's can follow a
+// launch that moves weights, and none touches those weights. So, against day 13's rule, the next kernel may start
+// early.
 #include "fused/large_jobs.hpp"
 #include "other_ops.cuh"
 

@@ -5,14 +5,17 @@
 
 namespace dl::gpu {
 
-// SGD has one moment, and AdamW two. A kernel that knows its rule passes Rule::moments instead, which is a constant.
-__device__ inline int moments_of(const UpdateSlot& slot) { return slot.square != nullptr ? 2 : 1; }
+// SGD has one moment and AdamW two, and a rule may have none. A kernel that knows its rule passes Rule::moments
+// instead, which is a constant.
+__device__ inline int moments_of(const UpdateSlot& slot) {
+  return slot.square != nullptr ? 2 : slot.mean != nullptr ? 1 : 0;
+}
 
 __device__ inline float* float_at(void* tensor, int64_t at) { return static_cast<float*>(tensor) + at; }
 
 __device__ __forceinline__ void prefetch_weights(const UpdateSlot& slot, int64_t at, int moments) {
   prefetch(float_at(slot.master, at));
-  prefetch(float_at(slot.mean, at));
+  if (moments >= 1) prefetch(float_at(slot.mean, at));
   if (moments == 2) prefetch(float_at(slot.square, at));
 }
 
@@ -24,7 +27,7 @@ struct HeldWeights {
 
   __device__ __forceinline__ void load(const UpdateSlot& slot, int64_t at, int moments) {
     weight = load_aligned<N>(float_at(slot.master, at));
-    mean = load_aligned<N>(float_at(slot.mean, at));
+    mean = moments >= 1 ? load_aligned<N>(float_at(slot.mean, at)) : Vec<float, N>{};
     square = moments == 2 ? load_aligned<N>(float_at(slot.square, at)) : Vec<float, N>{};
   }
 
@@ -45,7 +48,7 @@ struct HeldWeights {
       store_aligned(float_at(tensor, at), values);
     };
     put(slot.master, weight);
-    put(slot.mean, mean);
+    if (moments >= 1) put(slot.mean, mean);
     if (moments == 2) put(slot.square, square);
     store_aligned(slot.copy.as<T>() + at, weight);
   }

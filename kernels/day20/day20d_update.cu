@@ -12,6 +12,9 @@
 //   68 SMs                  load w, m, s, and wait               | multiply, move, store
 //
 // A wide model has thousands of tiles. Then an SM holds three blocks, and one's loads hide behind another's work.
+//
+// The job is a list of SmallGradients (src/fused/stack_jobs.hpp), each with day 18d's GradientTarget: a gradient is
+// stored, or its weights are moved, or both. Read update_tile() first, and then the parts that it calls.
 #include "fused/stack_jobs.hpp"
 #include "other_ops.cuh"
 
@@ -33,14 +36,14 @@ constexpr int most_stages = 4;  // a stage is a box of dz and one of x: 64 rows 
 
 using OperandBox = Box<side, side>;
 
-// A SmallGradient, with tensor maps for its operands. A sum's vector is cut into rows of 64, and its tiles have 4 of
-// those: a number for each thread.
+// A SmallGradient, with tensor maps for its operands. A gain is cut into rows of 64, and its tiles have only 4 of
+// those, so that each thread has one number to add up.
 struct Entry {
   CUtensorMap dz, x;
   GradientTarget target;
   Matrix partials;
-  int64_t weights;
-  int k, tile_rows;
+  int64_t weights;   // how many: a gain's last row may be short
+  int k, tile_rows;  // k is the batch
   bool is_bias;
 
   HOST_DEVICE int tiles_across() const { return (target.cols + side - 1) / side; }
@@ -52,7 +55,7 @@ using EntryList = LaunchList<Entry, 28>;  // enough for the deepest stack
 struct Common {
   UpdateStep step;
   unsigned* tickets;  // null unless this launch ends the step
-  bool is_settled;
+  bool is_settled;    // as on day 15d: the operands are there, so it need not wait
   StepCounts counts;
 };
 
@@ -101,6 +104,7 @@ __device__ __forceinline__ void multiply(const Entry& entry, Header& header, int
   acc.each_pair([&](int row, int col, Vec<float, 2> pair) { store_aligned(own.at(row, col), pair); });
 }
 
+// A bias's x. One box serves for every stage, since TMA gives zeros for dz's rows past the batch.
 template <typename T>
 __device__ void fill_with_ones(OperandBox& box) {
   for (int i = threadIdx.x; i < side * side / 2; i += block_size)
@@ -131,13 +135,13 @@ struct OwnWeights {
   const GradientTarget& target;
   int row = threadIdx.x / (side / N), col = threadIdx.x % (side / N) * N;
   int64_t first;  // its element in the parameter
-  int left;       // how many elements there are from that one to the tile's end; none if the column is past the edge
+  int to_end;     // how many elements there are from that one to the tile's end; none if the column is past the edge
   HeldWeights<N> held[count];
 
-  __device__ __forceinline__ OwnWeights(const Entry& entry, int top, int first_col) : target(entry.target) {
-    first = int64_t{top + row} * target.cols + first_col + col;
+  __device__ __forceinline__ OwnWeights(const Entry& entry, int top, int left) : target(entry.target) {
+    first = int64_t{top + row} * target.cols + left + col;
     const int64_t end = min(entry.weights, int64_t{top + entry.tile_rows} * target.cols);
-    left = first_col + col < target.cols ? int(end - first) : 0;
+    to_end = left + col < target.cols ? int(end - first) : 0;
   }
 
   // Calls body(held weights, their element in the parameter, their row in the tile).
@@ -145,7 +149,7 @@ struct OwnWeights {
   __device__ __forceinline__ void each(Body body) {
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      if (i * step * target.cols < left) body(held[i], first + i * step * unsigned(target.cols), row + i * step);
+      if (i * step * target.cols < to_end) body(held[i], first + i * step * unsigned(target.cols), row + i * step);
     }
   }
 
@@ -170,8 +174,8 @@ struct OwnWeights {
   }
 };
 
-// Three threads have work of their own, and each is in another warp, so that none waits for another: one starts the
-// copies, and two make the two parts of day 11b's plan.
+// One tile, from (top, left) on. Three threads have work of their own, and each is in another warp, so that they do it
+// at the same time: the first starts the copies, and the middle one and the last make the two parts of day 11b's plan.
 template <typename T, int N>
 __device__ __forceinline__ void update_tile(const Entry& entry, int tile, const Common& common, Header& header) {
   const int top = tile / entry.tiles_across() * entry.tile_rows, left = tile % entry.tiles_across() * side;
@@ -199,8 +203,8 @@ __global__ void __launch_bounds__(block_size, 3)
   if (threadIdx.x < most_stages) header.landed[threadIdx.x].set_up(1);
   if (entry.is_bias) fill_with_ones<T>(*header.x(0));
   __syncthreads();
-  (entry.target.cols | entry.weights) % 4 == 0 ? update_tile<T, 4>(entry, tile, common, header)
-                                               : update_tile<T, 1>(entry, tile, common, header);
+  const bool has_vectors = entry.target.cols % 4 == 0 && entry.weights % 4 == 0;
+  has_vectors ? update_tile<T, 4>(entry, tile, common, header) : update_tile<T, 1>(entry, tile, common, header);
   __syncthreads();
   // The next kernel waits only for this one, so this must not end before the one ahead, which may read the counts too.
   if (header.is_last || blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();
@@ -234,8 +238,8 @@ size_t shared_bytes_for(const std::vector<Entry>& entries) {
 
 }  // namespace
 
-// A launch that ends the step has moved weights, so by day 13's rule nothing starts until it is over. Any other is
-// followed only by this kernel or day 11b's, for other weights. The first has waited, so later ones need not.
+// A launch that ends the step keeps day 13's rule: nothing starts until it is over. Any other that moves weights is
+// followed by this kernel or day 11b's, as on day 18d. The first launch has waited, so later ones need not.
 bool launch_small_gradients(const SmallGradientsJob& job) {
   std::vector<Entry> entries;
   for (const SmallGradient& given : job.gradients) entries.push_back(entry_for(given));
