@@ -115,3 +115,23 @@ TEST_ON_GPUS("a gradient whose kernel has failed is never read as if it were the
   watch_launcher = before;
   for (int i = 0; i < 2; ++i) CHECK_ERROR(optimizer.step(), "lost this result");
 }
+
+TEST_ON_GPUS("a gradient is stored after all if a user's op still holds the dy that it came from") {
+  if (!has_stack(device)) return;
+  driver(device).card.multiprocessors = 1;
+  for (const char* kernels : {"15=overlapped", "18=folded", "18=paired"}) {
+    choose_kernels(kernels);
+    const auto gradient_of_down = [&](bool holds_dy) {
+      const Run run({9, 0, 64, 96, 1, 0}, device, Precision::bf16);
+      const Tensor y = cast(run.model(run.x), DType::bf16), dy = cast(run.target, DType::bf16);
+      SGD optimizer(run.model.parameters());
+      sum(record("tap", y.detach(), {y}, [&](const Tensor&) { return Gradients{holds_dy ? dy : dy * 1}; })).backward();
+      optimizer.step();
+      dy.copy_from(dy * 2);
+      const Tensor gradient = run.model.parameters().back().grad();
+      CHECK_MESSAGE(gradient.storage()->is_deferred() == !holds_dy, kernels);
+      return gradient;
+    };
+    CHECK(distance(gradient_of_down(true), gradient_of_down(false)) < 1e-6);
+  }
+}

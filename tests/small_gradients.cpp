@@ -114,3 +114,22 @@ TEST_ON_GPUS("day 20d stops at a loss or an update that is not finite, with fini
   CHECK_ERROR(reckless.check(), "update", "step 1");
   for (const auto& [name, weight] : run.model.weights()) CHECK(same_bytes(weight, before.at(name)));
 }
+
+TEST_ON_GPUS("a weight that is another layer's input does not move while that layer's product reads it") {
+  if (!has_stack(device)) return;
+  const auto second_gradient = [&](bool steps) {
+    manual_seed(1);
+    Linear first(16, 8), second(16, 8);
+    first.to(device, Precision::bf16), second.to(device, Precision::bf16);
+    SGD optimizer({first.weight, second.weight}, {.lr = 1});
+    const Tensor x = cast(normal({8, 16}), DType::bf16).to(device);
+    const Tensor a = linear(x, first.weight.value()), b = linear(first.weight.value().detach(), second.weight.value());
+    mse(b, a).backward();
+    CHECK(second.weight.grad().storage()->is_deferred());
+    const Profile profile;
+    if (steps) optimizer.step();
+    CHECK(jobs_named(profile, UpdateJob::name) == (steps ? 1 : 0));
+    return second.weight.grad().values();
+  };
+  CHECK(second_gradient(true) == second_gradient(false));
+}

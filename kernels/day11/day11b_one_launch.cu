@@ -1,7 +1,7 @@
 // Day 11b: the whole update in one launch. Read common/launch_list.cuh first.
 //
 // A launch takes a microsecond or two even with nothing to do, and a small model has a dozen small tensors. So the
-// kernel that training runs takes a list of them, and makes the plan and counts the step itself. It also does three
+// kernel here takes a list of them, and makes the plan and counts the step itself. It also does three
 // things that day 11a left out:
 //
 // - A step of 0.001 is lost on a bf16 weight of 1. So the *master* weights are f32, and the kernel also writes the

@@ -11,6 +11,7 @@ __device__ inline int moments_of(const UpdateSlot& slot) {
   return slot.square != nullptr ? 2 : slot.mean != nullptr ? 1 : 0;
 }
 
+// Beside a copy of 16 bits, the master and the moments are always f32.
 __device__ inline float* float_at(void* tensor, int64_t at) { return static_cast<float*>(tensor) + at; }
 
 __device__ __forceinline__ void prefetch_weights(const UpdateSlot& slot, int64_t at, int moments) {
@@ -40,7 +41,8 @@ struct HeldWeights {
     return finite;
   }
 
-  // T is the type of the weights' copy, which alone is needed before the next update. So the rest are `passing`.
+  // T is the type of the weights' copy, which alone is needed before the next update. So vectors of the rest are
+  // `passing`.
   template <typename T>
   __device__ __forceinline__ void store(const UpdateSlot& slot, int64_t at, int moments) const {
     const auto put = [&](void* tensor, const Vec<float, N>& values) {

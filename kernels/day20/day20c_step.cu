@@ -78,7 +78,7 @@ __global__ void __maxnreg__(200)
     return;
   }
   Exchange<T> exchange(buffers);
-  job.dy ? wait_and_hold_next_kernel() : wait_for_previous_kernel();
+  job.dy ? wait_and_hold_next_kernel() : wait_for_previous_kernel();  // backward lets the next one start
   const Marks<float> marks(job.loss,
                            top_row() + threadIdx.x / 4);  // asks for the label now, which is needed much later
   if (job.y) Forward<T, Known>{job, buffers, panels, exchange}.run();

@@ -1,8 +1,8 @@
 // Day 20d: every gradient and the whole update in one launch, for a short batch.
 //
 // Formula. As on day 18d, dw = dz^T x, and then day 11's update. A bias is a weight whose only input is 1. A gain's
-// gradient comes as partial sums, which need only be added up. So this one launch can move every parameter, and then it
-// also counts the step.
+// gradient comes as partial sums, which need only be added up, and so does that of a first Linear's bias. So this one
+// launch can move every parameter, and then it also counts the step.
 //
 // Cost. With a short batch the product is over in no time, and what counts is moving w, m and s. A block takes 64 x 64
 // weights, and asks for all of those before it waits for the kernel ahead. The default model's stack fills only 64 of
@@ -49,21 +49,21 @@ struct Entry {
   HOST_DEVICE int tiles_across() const { return (target.cols + side - 1) / side; }
 };
 
-using EntryList = LaunchList<Entry, 28>;  // enough for the deepest stack
+using EntryList = LaunchList<Entry, 28>;  // 7 layers of 4. That is over 4 KB, which CUDA allows since 12.1.
 
 // What is the same for all entries.
 struct Common {
   UpdateStep step;
   unsigned* tickets;  // null unless this launch ends the step
   bool is_settled;    // as on day 15d: the operands are there, so it need not wait
-  StepCounts counts;
+  StepCounts counts;  // each parameter's t, for the last block to advance
 };
 
 // The start of shared memory. The stages follow it, and then the tile of sums takes their place.
 struct alignas(OperandBox) Header {
   Barrier landed[most_stages];
   UpdatePlan<float> plan;
-  bool is_last;
+  bool is_last;  // whether this block drew the last ticket
 
   __device__ OperandBox* dz(int stage) { return reinterpret_cast<OperandBox*>(this + 1) + 2 * stage; }
   __device__ OperandBox* x(int stage) { return dz(stage) + 1; }
@@ -71,7 +71,7 @@ struct alignas(OperandBox) Header {
 };
 
 // All stages are filled at once, and most batches need only one such round. Each warpgroup takes 32 of the columns.
-// In units of 16 bytes, those move a descriptor 4 along a row, and 16 of k move it 128 down.
+// A descriptor counts in 16 bytes: 32 columns are 4 of those, and 16 rows of a box are 128.
 template <typename T>
 __device__ __forceinline__ void multiply(const Entry& entry, Header& header, int top, int left) {
   const int warpgroup = own_warpgroup();
@@ -100,6 +100,7 @@ __device__ __forceinline__ void multiply(const Entry& entry, Header& header, int
     __syncthreads();  // both warpgroups are done with the boxes
   }
   collect(acc);
+  // A warp has 16 rows of its warpgroup's columns.
   const Tile<float> own = header.sums().row_range(threadIdx.x % 128 / 32 * 16, 16).col_range(32 * warpgroup, 32);
   acc.each_pair([&](int row, int col, Vec<float, 2> pair) { store_aligned(own.at(row, col), pair); });
 }
@@ -112,6 +113,7 @@ __device__ void fill_with_ones(OperandBox& box) {
   publish_writes();
 }
 
+// A thread adds up one column.
 __device__ __forceinline__ void add_partials(const Matrix& partials, Tile<float> sums, int top) {
   constexpr int batch = 16;
   const int col = top * side + threadIdx.x;
@@ -135,7 +137,7 @@ struct OwnWeights {
   const GradientTarget& target;
   int row = threadIdx.x / (side / N), col = threadIdx.x % (side / N) * N;
   int64_t first;  // its element in the parameter
-  int to_end;     // how many elements there are from that one to the tile's end; none if the column is past the edge
+  int to_end;     // how many elements there are from that one to the tile's end; 0 or less if it has none
   HeldWeights<N> held[count];
 
   __device__ __forceinline__ OwnWeights(const Entry& entry, int top, int left) : target(entry.target) {
@@ -180,10 +182,12 @@ template <typename T, int N>
 __device__ __forceinline__ void update_tile(const Entry& entry, int tile, const Common& common, Header& header) {
   const int top = tile / entry.tiles_across() * entry.tile_rows, left = tile % entry.tiles_across() * side;
   const bool moves = entry.target.slot.master != nullptr, is_planner = threadIdx.x == block_size - 1;
+  // Ahead of the wait: only an update writes these, and none that is still running has this parameter.
   if (is_planner && moves) header.plan.prepare(common.step, entry.target.slot);
   OwnWeights<N> own(entry, top, left);
   if (moves) own.load();
   common.is_settled ? let_next_kernel_start() : wait_for_previous_kernel();
+  // After it: the kernel ahead may have found that the loss is not finite.
   if (threadIdx.x == block_size / 2 && moves) header.plan.heed_gradients(common.step);
   entry.partials ? add_partials(entry.partials, header.sums(), top) : multiply<T>(entry, header, top, left);
   __syncthreads();
@@ -203,10 +207,11 @@ __global__ void __launch_bounds__(block_size, 3)
   if (threadIdx.x < most_stages) header.landed[threadIdx.x].set_up(1);
   if (entry.is_bias) fill_with_ones<T>(*header.x(0));
   __syncthreads();
-  const bool has_vectors = entry.target.cols % 4 == 0 && entry.weights % 4 == 0;
+  const bool has_vectors = entry.target.cols % 4 == 0 && entry.weights % 4 == 0;  // the second is for a gain
   has_vectors ? update_tile<T, 4>(entry, tile, common, header) : update_tile<T, 1>(entry, tile, common, header);
   __syncthreads();
-  // The next kernel waits only for this one, so this must not end before the one ahead, which may read the counts too.
+  // A settled launch has not waited. One block must, since the next kernel waits only for this one. So must the block
+  // that advances the counts, which the kernel ahead may be reading.
   if (header.is_last || blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();
   if (!header.is_last) return;
   if (!header.plan.skip && int(threadIdx.x) < common.counts.count) *common.counts.updates[threadIdx.x] += 1;
@@ -226,8 +231,8 @@ Entry entry_for(const SmallGradient& given) {
 
 int64_t tiles_of(const Entry& entry) { return divide_up(entry.target.rows, entry.tile_rows) * entry.tiles_across(); }
 
-// Blocks that start early would pile up on the idle SMs. If two to an SM are enough, they ask for more than a third of
-// its shared memory.
+// Three blocks fit an SM, so those that start early would crowd the idle ones. If two to an SM are enough, they ask for
+// so much shared memory that no third fits.
 size_t shared_bytes_for(const std::vector<Entry>& entries) {
   int64_t stages = 0, tiles = 0;
   for (const Entry& entry : entries) stages = max(stages, divide_up(entry.k, side)), tiles += tiles_of(entry);

@@ -66,12 +66,13 @@ Tensor split_k_block(const Layer& layer) {
                                       inverse_rms.data<float>(), matrix(z), matrix(h)});
 
   return record_layer(layer, y, [=](const Tensor& dy) -> std::vector<Tensor> {
+    const bool dy_is_private = is_private(dy);
     const Tensor dx = empty_like(x), dz = aligned_rows(x, units, halves);
     const Leftovers left(x, layer.gain);
     raw::run(x.device(), SplitKBlockBackwardJob{matrix(dy), matrix(x), weights_of(read, gated), layer.hidden(dropout),
                                                 inverse_rms.data<float>(), matrix(z), matrix(dx), col_halves(dz, gated),
                                                 left.job()});
-    const Tensor ddown = defer_product({dy, h, layer.down.shape()});
+    const Tensor ddown = defer_product({dy, h, layer.down.shape(), false, dy_is_private});
     settle_products();  // that job lets nothing start until all before it have ended
     return {dx, defer_sum(left.dgain_partials, layer), defer_product({dz, left.normed, layer.weight.shape(), gated}),
             ddown};

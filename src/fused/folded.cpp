@@ -77,6 +77,7 @@ Tensor weight_gradient(const Tensor& weight, const Tensor& dz, const Tensor& x, 
 // The gradients of each layer's gain, weight, and down or bias, after that of x. Each layer is let go when it is done.
 Gradients backward(std::vector<Folded> layers, const Tensor& given, const Shape& x_shape, bool x_is_private) {
   Gradients gradients(1 + 3 * layers.size());
+  bool dy_is_private = is_private(given);
   Tensor dy = resized(given, {layers[0].rows, layers[0].down.size(0)});
   const Tensor dbias_partials = layers[0].bias.defined() ? layers[0].col_sums() : Tensor();
   for (; !layers.empty() && layers.back().layer.is_block(); layers.pop_back()) {
@@ -87,8 +88,8 @@ Gradients backward(std::vector<Folded> layers, const Tensor& given, const Shape&
     Tensor* own = &gradients[3 * layers.size() - 2];
     own[0] = defer_sum(dgain_partials, layer);
     own[1] = weight_gradient(layer.weight, block.z, block.gained, layer.gated());
-    own[2] = weight_gradient(layer.down, dy, block.h, false);
-    dy = dx;
+    own[2] = weight_gradient(layer.down, dy, block.h, false, dy_is_private);
+    dy = dx, dy_is_private = true;
   }
   if (layers.empty()) {
     gradients[0] = resized(dy, x_shape);

@@ -63,7 +63,7 @@ struct OutputProductBackwardJob {
   int width;
 };
 
-// Where a weight's gradient goes: to memory, to its parameter's update, or both. An update needs `cols` to be a
+// Where a weight's gradient goes: to memory, to its parameter's update, or both. Day 18's update needs `cols` to be a
 // multiple of 4. The weight may be half of the parameter, and all pointers are to its start.
 struct GradientTarget {
   int rows, cols;

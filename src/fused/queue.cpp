@@ -121,11 +121,22 @@ void run_unfolding(const Queue& work) {
   if (!list.empty()) raw::run(work.device, UnfoldJob{list.data(), int(list.size())});
 }
 
+// A weight may be another layer's input. Then no kernel must move it while that layer's product still reads it.
+bool reads_a_parameter(const Queue& work, const Step& step) {
+  return std::ranges::any_of(work.products, [&](const Queue::Product& p) {
+    const void* x = p.operands.x.buffer().data;
+    return std::ranges::any_of(step.slots, [&](const UpdateSlot& slot) {
+      return slot.copy && slot.copy.data <= x && x < (slot.copy + slot.count).data;
+    });
+  });
+}
+
 }  // namespace
 
 // Day 18's updates must come after unfolding, which reads weights. If only small products and sums are left, those go
 // last, since they read none and can run beside them.
 void run_work(Queue& work, Step* step) {
+  if (step != nullptr && reads_a_parameter(work, *step)) step = nullptr;
   work.padding.run(Overlap::both_ends);
   if (suits_day_20(work, step, false)) return run_small(work, step, false);
   std::vector<LargeGradient> large = take_large(work, step);

@@ -32,7 +32,7 @@ struct Queue {
   std::vector<Tensor> results, kept;
 };
 
-// An optimizer's step. Each parameter whose update rides on its product is left with a count of 0.
+// An optimizer's step. Each parameter whose update rides on its gradient is left with a count of 0.
 struct Step {
   UpdateStep step;
   std::vector<UpdateSlot> slots;

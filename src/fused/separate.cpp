@@ -62,9 +62,10 @@ Tensor run_block(const Layer& layer, bool in_one_kernel) {
 
   // Backward lets go of each tensor as soon as it can.
   auto backward = [=, hidden = std::move(hidden), normed = std::move(normed)](const Tensor& given) mutable {
+    const bool dy_is_private = is_private(given);
     const Tensor dy = resized(given, rows);
-    const Tensor ddown =
-        weight_gradient(layer.down, {dy, std::exchange(hidden.h, {}), layer.down.shape()}, defers, tf32);
+    const Tensor ddown = weight_gradient(
+        layer.down, {dy, std::exchange(hidden.h, {}), layer.down.shape(), false, dy_is_private}, defers, tf32);
     const bool reaches_norm = layer.x.tracks_grad() || layer.gain.tracks_grad();
     if (!reaches_norm && !layer.weight.tracks_grad()) return std::vector<Tensor>{{}, {}, {}, ddown};
     Tensor dz = hidden_backward(padded, dropout, std::exchange(hidden.z, {}), dy, in_one_kernel);

@@ -57,7 +57,7 @@ bool shares_a_launch(const WeightProduct& p) {
          rules(p.x.device()).at(Kernels::large_gradients).pays({raw::rows_of(p.x), p.shape[1], p.shape[0]});
 }
 
-// Those in fp8 it always can.
+// Operands in fp8 always have padded rows.
 bool has_aligned_operands(const WeightProduct& p) {
   const auto& known = rules(p.x.device());
   const LayerShape rows{.inputs = p.x.size(-1),

@@ -11,8 +11,8 @@ struct WeightProduct {
   Tensor dz, x;
   Shape shape;  // the weight's
   bool gated = false;
-  bool is_private = true;              // no user holds x, so the product can still be taken after the step
-  bool is_large = false;               // for cuBLASLt or day 18, and else for day 15
+  bool is_private = true;              // no user holds an operand, so the product can still be taken after the step
+  bool is_large = false;               // if not for day 20: for cuBLASLt or day 18, and else for day 15
   Tensor dz_scale = {}, x_scale = {};  // if the operands are in fp8 and transposed: their inverse scales
 
   bool is_fp8() const { return dz_scale.defined(); }
