@@ -221,3 +221,13 @@ __device__ inline void wait_for_tma_stores() {
 #include "wgmma_ptx.cuh"
 
 #endif
+
+namespace dl::gpu {
+
+// The tensor map of a Matrix. An empty one is never copied from, and needs none.
+template <typename Box>
+CUtensorMap map_of(const Matrix& m, int box_rows = Box::rows) {
+  return m ? tensor_map_of<Box>({m.data, m.type}, m.rows, m.cols, m.stride, box_rows) : CUtensorMap{};
+}
+
+}  // namespace dl::gpu

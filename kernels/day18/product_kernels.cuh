@@ -215,18 +215,15 @@ struct Factors {
   Product<Job> product;
 };
 
-inline CUtensorMap map_of(const Matrix& m, int box_rows) {
-  return m ? tensor_map_of<StageBox>({m.data, m.type}, m.rows, m.cols, m.stride, box_rows) : CUtensorMap{};
-}
-
 // `kernel` is one of the two above. The persistent one gets a block for each of `most_blocks` SMs.
 template <typename Epilogue, typename Kernel>
 void launch_products(Kernel kernel, const std::vector<Factors<typename Epilogue::Job>>& given, const Epilogue& epilogue,
                      const TileConfig& config, int most_blocks = card().multiprocessors) {
   std::vector<Product<typename Epilogue::Job>> products;
   for (auto [a, b, product] : given) {
-    product.a = map_of(a, Epilogue::a_direction == K::down ? Epilogue::depth : config.rows);
-    product.b = map_of(b, Epilogue::b_direction == K::down ? Epilogue::depth : config.cols / product.b_parts(config));
+    product.a = map_of<StageBox>(a, Epilogue::a_direction == K::down ? Epilogue::depth : config.rows);
+    product.b =
+        map_of<StageBox>(b, Epilogue::b_direction == K::down ? Epilogue::depth : config.cols / product.b_parts(config));
     product.down = int(divide_up(product.rows, config.pair * config.rows));
     product.across = int(divide_up(product.cols, product.cols_of_tile(config)));
     products.push_back(product);

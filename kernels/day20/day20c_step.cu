@@ -102,10 +102,9 @@ auto kernel_for(const Stack& job) {
 template <typename Job>
 bool launch_stack(const Job& job) {
   StackMaps maps{};
-  const auto map_of = [](const Matrix& m) { return tensor_map_of<WeightBox>({m.data, m.type}, m.rows, m.cols); };
   for (int i = 0; i < job.count; ++i) {
-    if (job.layers[i].expand) maps.expand[i] = map_of(job.layers[i].expand);
-    if (job.layers[i].down) maps.down[i] = map_of(job.layers[i].down);
+    maps.expand[i] = map_of<WeightBox>(job.layers[i].expand);
+    maps.down[i] = map_of<WeightBox>(job.layers[i].down);
   }
   const dim3 grid(divide_up(job.rows, stack_rows) * cluster_blocks);
   const Block block(stack_threads, sizeof(StackBuffers) + alignof(StackBuffers));

@@ -220,10 +220,14 @@ __global__ void __launch_bounds__(block_size, 3)
 
 Entry entry_for(const SmallGradient& given) {
   const auto& [dz, x, partials, target] = given;
-  const auto map_of = [&](const Matrix& m) {
-    return m ? tensor_map_of<OperandBox>({m.data, m.type}, m.rows, m.cols, m.stride) : CUtensorMap{};
-  };
-  Entry entry{map_of(dz), map_of(x), target, partials, int64_t{target.rows} * target.cols, dz.rows, side, dz && !x};
+  Entry entry{map_of<OperandBox>(dz),
+              map_of<OperandBox>(x),
+              target,
+              partials,
+              int64_t{target.rows} * target.cols,
+              dz.rows,
+              side,
+              dz && !x};
   if (!partials) return entry;
   entry.target.rows = int(divide_up(target.cols, side)), entry.target.cols = side, entry.tile_rows = block_size / side;
   return entry;

@@ -67,9 +67,10 @@ BlockWeights weights_of(const Layer& block, bool gated);
 inline Tensor floats(const Shape& shape, const Tensor& beside) {
   return Tensor::empty(shape, DType::f32, beside.device());
 }
+Tensor output_of(const Layer& layer);
+
 // Whether only the backward pass holds a gradient that it has handed to a layer. A user's op may have kept it.
 inline bool is_private(const Tensor& dy) { return dy.storage().use_count() == 1; }
-Tensor output_of(const Layer& layer);
 
 // `backward` gives the gradients of x, gain, weight, and bias or down. A Linear's activation follows as an op of its
 // own.
