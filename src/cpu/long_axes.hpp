@@ -5,19 +5,11 @@
 
 namespace dl::cpu {
 
-// Each addition to a running sum waits for the one before, so a long line is first folded in four.
-template <typename C>
-C sum_of_line(const C* x, int64_t count) {
-  const int64_t n = count / 64 * 16;
-  const C rest = sum_of<C>(count - 4 * n, [&](int64_t i) { return x[4 * n + i]; });
-  return n == 0 ? rest
-                : rest + sum_of<C>(n, [&](int64_t i) { return x[i] + x[n + i] + (x[2 * n + i] + x[3 * n + i]); });
-}
-
 // Adds `count` neighbours, the first of which is number `first` along the axis.
 template <typename State, typename C>
 void add_line(State& state, const C* x, int64_t first, int64_t count) {
-  const C value = std::is_same_v<State, Total<C>> ? sum_of_line(x, count) : largest_of(x, count);
+  const bool adds = std::is_same_v<State, Total<C>>;
+  const C value = adds ? sum_of<C>(count, [=](int64_t i) { return x[i]; }) : largest_of(x, count);
   if (std::is_same_v<State, Largest<C>>)
     first += std::find_if(x, x + count, [=](C v) { return v == value || v != v; }) - x;
   state.add(value, first);

@@ -43,8 +43,9 @@ class Window {
   Window(Buffer buffer, int64_t first, int64_t count)
       : place_(buffer ? buffer + first : buffer),
         count_(count),
-        converted_(buffer && buffer.type != dtype_of<C>() ? new C[count + 16] : nullptr),
-        data_(converted_ ? aligned(converted_.get()) : place_.as<C>()) {}
+        converted_(buffer && buffer.type != dtype_of<C>()),
+        large_(converted_ && count > piece ? new C[count + 16] : nullptr),
+        data_(large_ ? aligned(large_.get()) : converted_ ? small_ : place_.as<C>()) {}
   C& operator[](int64_t i) const { return data_[i]; }
   C* data() const { return data_; }
 
@@ -54,8 +55,10 @@ class Window {
 
   Buffer place_;
   int64_t count_;
-  std::unique_ptr<C[]> converted_;
+  bool converted_;
+  std::unique_ptr<C[]> large_;
   C* data_;
+  alignas(64) C small_[piece];  // to allocate a short row takes longer than to convert it
 };
 
 template <typename C>
@@ -81,13 +84,19 @@ __attribute__((flatten)) void each(int64_t count, Body body) {
   for (int64_t i = 0; i < count; ++i) body(i);
 }
 
-// The sum of term(i) for i below `count`, in an order that vectorises.
+// The sum of term(i) for i below `count`. Each addition to a running sum waits for the one before, so the terms are
+// dealt out to many sums, which lie side by side in vectors.
 template <typename C, typename Term>
 __attribute__((flatten)) C sum_of(int64_t count, Term term) {
-  C sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < count; ++i) sum += term(i);
-  return sum;
+  constexpr int64_t lanes = 32;
+  const int64_t whole = count / lanes * lanes;
+  C rest = 0, sums[lanes] = {};
+  for (int64_t i = whole; i < count; ++i) rest += term(i);
+  if (whole == 0) return rest;
+  for (int64_t i = 0; i < whole; i += lanes) each(lanes, [&](int64_t lane) { sums[lane] += term(i + lane); });
+#pragma GCC unroll 5
+  for (int64_t half = lanes / 2; half > 0; half /= 2) each(half, [&](int64_t lane) { sums[lane] += sums[half + lane]; });
+  return sums[0] + rest;
 }
 
 // NaN if any of them is. Each comparison waits for the one before, so the line is first folded in two. The halves are
