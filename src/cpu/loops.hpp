@@ -45,7 +45,9 @@ class Window {
         count_(count),
         converted_(buffer && buffer.type != dtype_of<C>()),
         large_(converted_ && count > piece ? new C[count + 16] : nullptr),
-        data_(large_ ? aligned(large_.get()) : converted_ ? small_ : place_.as<C>()) {}
+        data_(large_       ? aligned(large_.get())
+              : converted_ ? small_
+                           : place_.as<C>()) {}
   C& operator[](int64_t i) const { return data_[i]; }
   C* data() const { return data_; }
 
@@ -88,14 +90,16 @@ __attribute__((flatten)) void each(int64_t count, Body body) {
 // dealt out to many sums, which lie side by side in vectors.
 template <typename C, typename Term>
 __attribute__((flatten)) C sum_of(int64_t count, Term term) {
-  constexpr int64_t lanes = 32;
+  constexpr int64_t lanes = 16;
   const int64_t whole = count / lanes * lanes;
-  C rest = 0, sums[lanes] = {};
+  C rest = 0;
   for (int64_t i = whole; i < count; ++i) rest += term(i);
   if (whole == 0) return rest;
+  C sums[lanes] = {};
   for (int64_t i = 0; i < whole; i += lanes) each(lanes, [&](int64_t lane) { sums[lane] += term(i + lane); });
-#pragma GCC unroll 5
-  for (int64_t half = lanes / 2; half > 0; half /= 2) each(half, [&](int64_t lane) { sums[lane] += sums[half + lane]; });
+#pragma GCC unroll 4
+  for (int64_t half = lanes / 2; half > 0; half /= 2)
+    each(half, [&](int64_t lane) { sums[lane] += sums[half + lane]; });
   return sums[0] + rest;
 }
 

@@ -64,12 +64,13 @@ void product(const ProductJob& job) {
   const bool all_bf16 = job.a.type == DType::bf16 && job.c.type == DType::bf16 && !job.addend && job.k > 0;
   if (all_bf16 && library.has_bf16 && library.multiply(job)) return;
   with_compute_type(job.a.type, [&]<typename C>(C) {
-    const Output<C> c(job.c, 0, job.m * job.n);
+    const Window<C> c(job.c, 0, job.m * job.n);
     multiply(job, c.data());
-    if (!job.addend) return;
+    if (!job.addend && c.data() == job.c.data) return;
     for_each_run(job.m * job.n, piece, [&](int64_t first, int64_t count) {
       const Input<C> addend(job.addend, first, count);
-      for (int64_t i = 0; i < count; ++i) c[first + i] += addend[i];
+      if (job.addend) each(count, [&](int64_t i) { c[first + i] += addend[i]; });
+      if (c.data() != job.c.data) convert_run({&c[first], dtype_of<C>()}, job.c + first, count);
     });
   });
 }

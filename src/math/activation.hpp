@@ -28,6 +28,16 @@ struct Bell {
 
 template <typename C>
 HOST_DEVICE Bell<C> bell(C x) {
+#ifndef __CUDA_ARCH__
+  // A CPU's erfc() is slow in vectors. The tail beyond |x| is the density times a smooth function, *Mills' ratio*,
+  // which this polynomial gives to a float's precision. It was fitted for the least relative error up to |x| = 14.5.
+  if constexpr (std::is_same_v<C, float>) {
+    const C density = 0.39894228F * std::exp(-x * x / 2), t = 3 / (3 + std::fabs(x));
+    const C high = -0.1282017F + t * (0.5404109F + t * (-0.6723506F + t * (0.3210266F + t * -0.05625307F)));
+    const C tail = density * t * (0.3332724F + t * (0.33475107F + t * (0.28233826F + t * (0.29832038F + t * high))));
+    return {x < 0 ? tail : 1 - tail, density};
+  }
+#endif
   return {std::erfc(x * C(-0.70710678118654752)) / 2, C(0.39894228040143268) * std::exp(-x * x / 2)};
 }
 
