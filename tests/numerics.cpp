@@ -56,6 +56,19 @@ TEST_ON_ALL_DEVICES("activations and their derivatives keep their digits far int
   CHECK(rows == 119);
 }
 
+// In floats a CPU uses a fitted polynomial, which could be wrong between any two of the points above.
+TEST_CASE("GELU in floats follows erfc() in doubles all along the line") {
+  const Tensor x = arange(26'000, DType::f32) / 1000 - 13;
+  const std::vector<double> xs = x.values(), ys = gelu(x).values();
+  double worst = 0;
+  for (size_t i = 0; i < xs.size(); ++i) {
+    const double right = xs[i] * std::erfc(-xs[i] / std::sqrt(2.0)) / 2;
+    const double roundoffs = std::fabs(ys[i] - right) / (std::fabs(right) * 0x1p-24 + 1e-300);
+    worst = std::max(worst, roundoffs - xs[i] * xs[i] / 2);  // that much comes from rounding exp()'s argument
+  }
+  CHECK(worst < 8);  // what check/compare.cpp allows a library's function
+}
+
 TEST_ON_ALL_DEVICES("GEGLU gives the known values") {
   const Tensor gate = full({1}, 1, DType::f32, device).requires_grad(),
                up = full({1}, 2, DType::f32, device).requires_grad();

@@ -35,21 +35,19 @@ void for_each_row_piece(int64_t rows, int64_t cols, const std::function<void(int
 
 void convert_run(Buffer from, Buffer to, int64_t count);
 
-// `count` elements of a buffer, as C. If it holds another type, they are converted into a small array first. So each
+// `count` elements of a buffer, as C. If it holds another type, they are converted into a copy first. So each
 // loop is written, and compiled, for float and double alone.
 template <typename C>
 class Window {
  public:
-  Window(Buffer buffer, int64_t first, int64_t count)
-      : place_(buffer ? buffer + first : buffer),
-        count_(count),
-        converted_(buffer && buffer.type != dtype_of<C>()),
-        large_(converted_ && count > piece ? new C[count + 16] : nullptr),
-        data_(large_       ? aligned(large_.get())
-              : converted_ ? small_
-                           : place_.as<C>()) {}
+  Window(Buffer buffer, int64_t first, int64_t count) : place_(buffer ? buffer + first : buffer), count_(count) {
+    if (!buffer || buffer.type == dtype_of<C>()) return;
+    if (count > piece) large_.reset(new C[count + 16]);
+    data_ = large_ ? aligned(large_.get()) : small_;
+  }
   C& operator[](int64_t i) const { return data_[i]; }
   C* data() const { return data_; }
+  bool is_copy() const { return data_ != place_.data; }
 
  protected:
   // The next multiple of 64 bytes, so that no vector lies across two cache lines.
@@ -57,16 +55,15 @@ class Window {
 
   Buffer place_;
   int64_t count_;
-  bool converted_;
+  C* data_ = place_.as<C>();
   std::unique_ptr<C[]> large_;
-  C* data_;
-  alignas(64) C small_[piece];  // to allocate a short row takes longer than to convert it
+  alignas(64) mutable C small_[piece];  // to allocate a short row takes longer than to convert it
 };
 
 template <typename C>
 struct Input : Window<C> {
   Input(Buffer buffer, int64_t first, int64_t count) : Window<C>(buffer, first, count) {
-    if (this->converted_) convert_run(this->place_, {this->data_, dtype_of<C>()}, count);
+    if (this->is_copy()) convert_run(this->place_, {this->data_, dtype_of<C>()}, count);
   }
 };
 
@@ -75,7 +72,7 @@ template <typename C>
 struct Output : Window<C> {
   using Window<C>::Window;
   ~Output() {
-    if (this->converted_) convert_run({this->data_, dtype_of<C>()}, this->place_, this->count_);
+    if (this->is_copy()) convert_run({this->data_, dtype_of<C>()}, this->place_, this->count_);
   }
 };
 

@@ -66,11 +66,11 @@ void product(const ProductJob& job) {
   with_compute_type(job.a.type, [&]<typename C>(C) {
     const Window<C> c(job.c, 0, job.m * job.n);
     multiply(job, c.data());
-    if (!job.addend && c.data() == job.c.data) return;
+    if (!job.addend && !c.is_copy()) return;
     for_each_run(job.m * job.n, piece, [&](int64_t first, int64_t count) {
       const Input<C> addend(job.addend, first, count);
       if (job.addend) each(count, [&](int64_t i) { c[first + i] += addend[i]; });
-      if (c.data() != job.c.data) convert_run({&c[first], dtype_of<C>()}, job.c + first, count);
+      if (c.is_copy()) convert_run({&c[first], dtype_of<C>()}, job.c + first, count);
     });
   });
 }
