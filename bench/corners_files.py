@@ -3,6 +3,7 @@
 As a program, it is the peer of train_mlp's commands: corners_files.py MODEL TABLE DEVICE [report]
 """
 
+import json
 import os
 import sys
 from collections.abc import Callable
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch_model import Mlp, Shape
 
@@ -35,13 +37,15 @@ def table(folder: Path, rows: int, cols: int, kind: str) -> Path:
 
 @cache
 def pictures(folder: Path, count: int, side: int, suffix: str) -> Path:
-    """Smooth, as photographs are."""
+    """Smooth, as photographs are. The first seven repeat."""
     root = folder / f"{side}{suffix}"
-    coarse = np.random.default_rng(0).integers(0, 256, (side // 9, side // 9, 3), dtype=np.uint8)
-    Image.fromarray(coarse).resize((side, side)).save(root.with_suffix(f".{suffix}"))
+    originals = [folder / f"{side}-{i}.{suffix}" for i in range(7)]
+    for seed, path in enumerate(originals):
+        coarse = np.random.default_rng(seed).integers(0, 256, (side // 9, side // 9, 3), dtype=np.uint8)
+        Image.fromarray(coarse).resize((side, side)).save(path)
     for i in range(count):
         (root / str(i % 3)).mkdir(parents=True, exist_ok=True)
-        os.link(root.with_suffix(f".{suffix}"), root / str(i % 3) / f"{i}.{suffix}")
+        os.link(originals[i % len(originals)], root / str(i % 3) / f"{i}.{suffix}")
     return root
 
 
@@ -87,14 +91,22 @@ def save(path: Path, device: str) -> Callable:
     return work
 
 
+def with_ramps(numbers: torch.Tensor, edges: torch.Tensor) -> torch.Tensor:
+    """Each number, and how far it is from each of its column's edges to the next."""
+    x = numbers[:, :, None]
+    return torch.cat([x, ((x - edges[:, :-1]) / edges.diff()).clamp(0, 1)], 2).flatten(1)
+
+
 @torch.no_grad()
 def predict(model_path: str, rows: pd.DataFrame, device: str) -> pd.DataFrame:
-    mlp = Mlp(Shape(rows.shape[1] - 1, 256, 512, 2, 3, 1, "geglu")).to(device)
+    columns = json.loads(safe_open(model_path, "pt").metadata()["encoding"])["columns"]
+    edges = torch.tensor([column["edges"] for column in columns], device=device)
+    mlp = Mlp(Shape(edges.numel(), 256, 512, 2, 3, 1, "geglu")).to(device)
     mlp.load_state_dict(load_file(model_path))
-    batches = torch.tensor(rows.drop(columns="label").to_numpy(), device=device).split(
+    batches = torch.tensor(rows.drop(columns="label").to_numpy(np.float32), device=device).split(
         1024 if device == "cpu" else 2**14
     )
-    chances = torch.cat([mlp(mlp.standardize(batch)).softmax(1) for batch in batches])
+    chances = torch.cat([mlp(mlp.standardize(with_ramps(batch, edges))).softmax(1) for batch in batches])
     answers = pd.DataFrame(chances.cpu().numpy(), index=rows.index, columns=["cat", "dog", "eel"])
     return answers.assign(prediction=answers.idxmax(axis=1))
 

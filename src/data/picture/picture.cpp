@@ -139,13 +139,24 @@ Decoded decode(std::string_view bytes, const std::string& path) {
   return image;
 }
 
+// Most pictures have 8 bits and no clear pixel, and need only lose their alpha. This stops at a pixel that needs more.
+bool copy_if_opaque(const uint8_t* rgba, uint8_t* rgb, int64_t pixels) {
+  for (int64_t i = 0; i < pixels; ++i) {
+    if (rgba[4 * i + 3] != 255) return false;
+    std::memcpy(rgb + 3 * i, rgba + 4 * i, 3);
+  }
+  return true;
+}
+
 Picture flattened(const Decoded& image, bool is_opaque, PictureStyle style, PictureFacts& facts) {
   Picture picture{{image.width, image.height, 3}};
   picture.pixels.resize(picture.size.count());
+  const auto* samples = static_cast<const uint8_t*>(image.samples.get());
+  if (!image.deep && copy_if_opaque(samples, picture.pixels.data(), picture.size.count() / 3)) return picture;
   bool has_clear = false;
   int darkest = 256;  // of what can be seen
   for (int64_t i = 0; i < picture.size.count() / 3; ++i) {
-    const uint8_t* pixel = static_cast<uint8_t*>(image.samples.get()) + 4 * i;
+    const uint8_t* pixel = samples + 4 * i;
     const uint16_t* deep_pixel = image.deep ? static_cast<uint16_t*>(image.samples.get()) + 4 * i : nullptr;
     const int alpha = is_opaque ? 255 : image.deep ? deep_pixel[3] >> 8 : pixel[3];
     has_clear |= alpha < 128;
