@@ -81,7 +81,7 @@ void join_equal_rows(const RowFacts& facts, Numbers& parents, Strings& notes) {
   int64_t distinct = 0;
   for (int64_t row = 0; row < rows; ++row) distinct += first[row] == row;
   if (distinct == rows || distinct < 10) return;
-  if (5 * distinct <= rows && (distinct <= 50 || facts.combinations() <= static_cast<double>(rows))) return;
+  if (5 * distinct <= rows && (distinct <= 50 || facts.has_few_combinations())) return;
   // The same goes for one input that makes up a good part of the table.
   Numbers sizes(rows);
   for (const int32_t row : first) ++sizes[row];

@@ -14,11 +14,11 @@ inline uint64_t hash_on(uint64_t hash, uint64_t value) {
 uint64_t hash_of(std::string_view bytes);
 
 struct RowFacts {
-  std::vector<uint64_t> input_keys, target_keys;                   // a hash for each row
-  Labels classes;                                                  // empty for regression
-  std::vector<int32_t> named_groups = {};                          // for --split group
-  std::function<double()> combinations = [] { return INFINITY; };  // how many different inputs there could be
-  int time_direction = 0;                                          // 1: the oldest row is the first; -1: the last
+  std::vector<uint64_t> input_keys, target_keys;                      // a hash for each row
+  Labels classes;                                                     // empty for regression
+  std::vector<int32_t> named_groups = {};                             // for --split group
+  std::function<bool()> has_few_combinations = [] { return false; };  // of input values: no more than there are rows
+  int time_direction = 0;                                             // 1: the oldest row is the first; -1: the last
   std::string time_column = "";
   bool keeps_equal_rows_together = true;
 };

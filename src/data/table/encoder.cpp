@@ -49,8 +49,12 @@ int weekday_of(double days) { return cycle(std::floor(days) + 3, 7); }  // 1970 
 
 // With a ramp for each stretch of the range, even the first Linear can bend at every edge.
 void write_ramps(const Column& column, double x, double* features) {
-  for (int64_t i = 0; i < column.ramps() && x > column.edges[i]; ++i) {
-    features[i] = x >= column.edges[i + 1] ? 1 : (x - column.edges[i]) / (column.edges[i + 1] - column.edges[i]);
+  const double* edges = column.edges.data();
+  const int64_t ramps = column.ramps();
+#pragma omp simd
+  for (int64_t i = 0; i < ramps; ++i) {
+    const double part = (x - edges[i]) / (edges[i + 1] - edges[i]);
+    features[i] = x <= edges[i] ? 0 : x >= edges[i + 1] ? 1 : part;
   }
 }
 

@@ -102,7 +102,7 @@ Scaling fit_numbers(Column& column, std::span<const double> values, const Rows& 
   Scaling scaling{std::vector<double>(column.features()), std::vector<double>(column.features(), 1)};
   std::vector<double> features(column.features());
   for (const double value : sample) {
-    write_ramps(column, value, features.data() + 1);  // the sample rises, so no ramp needs clearing
+    write_ramps(column, value, features.data() + 1);
     for (int64_t k = 1; k <= column.ramps(); ++k) scaling.means[k] += features[k];
   }
   for (int64_t k = 1; k <= column.ramps(); ++k) {

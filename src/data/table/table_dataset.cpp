@@ -36,15 +36,16 @@ void adopt_encoding(const Table& table, const Choices& choices, const DataOption
   encoding.target = encoding.target_column.name = table.columns[choices.target].name;
 }
 
-// How many different rows the columns' values could make.
-double combinations(const std::vector<Reading>& inputs) {
-  double count = 1;
+// Whether the columns' values could make no more different rows than there are rows.
+bool has_few_combinations(const std::vector<Reading>& inputs, int64_t rows) {
+  int64_t combinations = 1;
   for (const Reading& reading : inputs) {
     std::set<double> values;
     for (const double value : reading.numbers) values.insert(std::isnan(value) ? INFINITY : value);
-    count *= static_cast<double>(values.size() + reading.words.names.size());
+    combinations *= std::ssize(values) + std::ssize(reading.words.names);
+    if (combinations > rows) return false;
   }
-  return count;
+  return true;
 }
 
 // A hash of each row's cells. The readings are in the encoding's order, so that of the file's columns does not matter.
@@ -74,7 +75,7 @@ RowFacts facts_of(const LabelledTable& labelled, const Choices& choices, const D
   const Table& table = *labelled.table;
   RowFacts facts{keys_of(labelled.inputs, table.rows()), keys_of({&labelled.target, 1}, table.rows()),
                  labelled.target.words};
-  facts.combinations = [&] { return combinations(labelled.inputs); };
+  facts.has_few_combinations = [&] { return has_few_combinations(labelled.inputs, table.rows()); };
   if (choices.group) {
     const Column as_text{.kind = Column::Kind::text};
     facts.named_groups = read_columns(table, {*choices.group}, {&as_text, 1}, encoding)[0].words.of_row;
