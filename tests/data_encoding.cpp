@@ -248,6 +248,9 @@ TEST_CASE("equal rows and named groups stay on one side of the split") {
   const Dataset grouped = fit(table_of(patients), {.split = "group:x"});
   CHECK((shared(grouped, 15) == 0 && grouped.test.rows() == 12));
   CHECK(shared(fit(table_of(patients, 150), {.drop = {"z"}}), 15) == 30);  // few possible inputs are no copies
+  CHECK(shared(fit(noise(100, 6)), 100) == 0);  // 100 × 100 possible inputs, against 10 × 10 below
+  const auto in_grid = [](int i) { return fmt::format("{},{},{}", i % 10, i % 100 / 10, random_bits(3, i) % 2); };
+  CHECK(shared(fit("x,z,label\n" + lines(600, in_grid)), 100) > 100);
   CHECK_ERROR(fit(noise(9), {.split = "group:who"}), "--split", "'who'");
   CHECK_ERROR(fit(noise(9), {.split = "first"}), "--split", "'first'");
   const TempFolder folder;
