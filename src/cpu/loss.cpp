@@ -23,7 +23,7 @@ std::vector<RowSoftmax<C>> softmax_of_rows(const C* x, int64_t rows, int64_t col
   for (int64_t r = 0, at = 0; r < rows; ++r, at += cols) {
     const C total = sum_of<C>(cols, [&](int64_t i) { return probability[at + i]; });
     each(cols, [&](int64_t i) { probability[at + i] /= total; });
-    measured[r].log_total = total;
+    measured[r].log_total = total;  // the rows share one loop of log() too
   }
   each(rows, [&](int64_t r) { measured[r].log_total = std::log(measured[r].log_total); });
   return measured;

@@ -64,7 +64,7 @@ void product(const ProductJob& job) {
   const bool all_bf16 = job.a.type == DType::bf16 && job.c.type == DType::bf16 && !job.addend && job.k > 0;
   if (all_bf16 && library.has_bf16 && library.multiply(job)) return;
   with_compute_type(job.a.type, [&]<typename C>(C) {
-    const Window<C> c(job.c, 0, job.m * job.n);
+    const Window<C> c(job.c, 0, job.m * job.n);  // not an Output: a piece is stored while it is still in the cache
     multiply(job, c.data());
     if (!job.addend && !c.is_copy()) return;
     for_each_run(job.m * job.n, piece, [&](int64_t first, int64_t count) {
