@@ -51,18 +51,25 @@ struct OwnVec {
   __device__ static Vec<float, N> unpack(Stored stored) { return load_aligned<N>(reinterpret_cast<const T*>(&stored)); }
 };
 
+// A team goes through many rows, and the next is in flight while it adds up the last.
 template <typename T, bool wide, int N = vec_size<T>>
 __global__ void forward_in_registers(NormForwardJob job, int team) {
   const OwnVec<T, wide> own(job.shape, team);
-  const int64_t row = team_number(team);
+  const int teams = blockDim.x / team, step = gridDim.x * teams;
   wait_for_previous_kernel();
-  auto x = own.unpack(own.fetch(job.x, row));
-  const auto gain = own.unpack(own.fetch(job.gain, 0));
-  float squares = 0;
-  for (int i = 0; i < N; ++i) squares += x[i] * x[i];
-  const RowNorm<float> norm{0, inverse_rms_of(team_sum(squares, team), job.shape.cols, float(job.shape.eps))};
-  for (int i = 0; i < N; ++i) x[i] = norm.normed(x[i]) * gain[i];
-  own.store(job.y, row, x);
+  int64_t row = team_number(team);
+  auto next = own.fetch(job.x, row);
+  const auto gain = own.fetch(job.gain, 0);
+  for (int64_t first = blockIdx.x * teams; first < job.shape.rows; first += step, row += step) {
+    const auto stored = next;
+    next = own.fetch(job.x, row + step);
+    auto x = own.unpack(stored);
+    float squares = 0;
+    for (int i = 0; i < N; ++i) squares += x[i] * x[i];
+    const RowNorm<float> norm{0, inverse_rms_of(team_sum(squares, team), job.shape.cols, float(job.shape.eps))};
+    for (int i = 0; i < N; ++i) x[i] = norm.normed(x[i]) * own.unpack(gain)[i];
+    own.store(job.y, row, x);
+  }
 }
 
 // mean(g u) = r mean(g x), so both of a row's sums can be taken at once.
@@ -141,9 +148,11 @@ bool launch_forward_in_registers(const NormForwardJob& job) {
   const int team = team_in_registers(job.shape, job.x.type), threads = max(team, block_size);
   if (team == 0) return false;
   const bool wide = are_wide(job.shape, {job.x, job.gain, job.y});
+  const int64_t at_once = 2048 / threads * card().multiprocessors;  // an SM holds up to 2048 threads
+  const int64_t blocks = min(divide_up(job.shape.rows * team, threads), at_once);
   return with_common_type(job.x.type, [&]<typename T>(T) {
-    launch(wide ? forward_in_registers<T, true> : forward_in_registers<T, false>,
-           dim3(divide_up(job.shape.rows * team, threads)), Block(threads).overlapping(), job, team);
+    launch(wide ? forward_in_registers<T, true> : forward_in_registers<T, false>, dim3(blocks),
+           Block(threads).overlapping(), job, team);
   });
 }
 
