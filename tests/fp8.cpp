@@ -92,6 +92,25 @@ TEST_ON(cuda, "fp8 loses nothing in the long sums of a large batch") {
   }
 }
 
+TEST_ON(cuda, "fp8 loses nothing in the long sums that an update rides on") {
+  if (lacks_fp8(device)) return;
+  const auto movement_of_down = [&](int64_t rows) {
+    manual_seed(1);
+    GatedBlock block(1024, 1024);
+    block.to(device, Precision::fp8);
+    const Tensor x = cast(normal({1, 1024}), DType::bf16).to(device) * ones({rows, 1}, DType::bf16, device);
+    const Tensor before = block.down.master() * 1;
+    SGD optimizer(block.parameters(), {.lr = 1 / static_cast<double>(rows)});
+    with_upstream(block(x), cos(9 * x)).backward();
+    optimizer.step();
+    return block.down.master() - before;
+  };
+  const Tensor few = movement_of_down(16);
+  const Profile profile;
+  CHECK(distance(movement_of_down(2048), few) < unit_roundoff(DType::bf16));
+  CHECK(test::jobs_named(profile, "large weight gradients") == (driver(device).card.runs_sm_90a() ? 1 : 0));
+}
+
 TEST_ON_ALL_DEVICES("fp8 is right from the first step, whatever the size of the gradients") {
   if (lacks_fp8(device)) return;
   for (const double size : {1e-12, 1.0, 1e12}) {

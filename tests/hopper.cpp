@@ -59,7 +59,7 @@ TEST_ON_GPUS("the three steps to Hopper's product are right") {
 TEST_ON(cuda, "Hopper's blocks are right over many ragged tiles") {
   if (!driver(device).card.runs_sm_90a()) return test::skip();
   driver(device).card.multiprocessors = 4;  // so that each block has several tiles
-  for (const char* choice : {"18=roles", "18=persistent", "18=paired"}) {
+  for (const char* choice : {"18=roles", "18=persistent", "18=paired", "18=wide"}) {
     choose_kernels(choice);
     for (const Trial& trial : {Trial{{2200, 24, 200}, DType::bf16, device}, Trial{{257, 321, 259}, DType::f16, device},
                                Trial{{1, 8, 8}, DType::bf16, device}}) {
@@ -112,6 +112,17 @@ TEST_ON(cuda, "large blocks go to day 18 on Hopper alone, and give the same byte
 
   driver(device).card.capability = 89;
   CHECK(jobs_of_day_18(device, large) == 0);
+}
+
+// The simulated device has no library, and takes the way that is left when the library declines.
+TEST_ON_GPUS("a large Linear's bias is added by its product") {
+  const Size size{40, 24, 72};
+  driver(device).card.shared_bytes = 1 << 10;  // too little for days 15 and 16
+  for (const int offset : {0, 1}) {
+    const Profile profile;
+    CHECK(check::check(find_op("linear identity"), {size, DType::f16, device, offset}) == "");
+    CHECK(test::jobs_named(profile, "biased product") == 1);
+  }
 }
 
 TEST_ON_GPUS("norms in registers are right on short rows, long rows and many rows") {

@@ -51,6 +51,14 @@ double total_time(const TileConfig& config, double waves, double loop, double ep
   return waves * (loop + epilogue + (config.splits > 1 ? 1 + 0.6 * area_of(config) : 0));
 }
 
+bool is_wide_chosen() { return preference().day == 18 && preference().version == "wide"; }
+
+// For each sum, a wide tile takes 2% less time than one of 192 columns. But its last turn may leave more SMs idle.
+bool is_wide_quicker(int64_t wide_tiles, int64_t tiles) {
+  const int at_once = card().multiprocessors;
+  return 0.98 * wide_cols * double(divide_up(wide_tiles, at_once)) < 192 * double(divide_up(tiles, at_once));
+}
+
 // The best of these tiles, with k split each way that leaves a block two stages or more.
 template <typename Time>
 TileConfig quickest(std::initializer_list<TileConfig> tiles, std::initializer_list<int> splits, int64_t k, Time time) {
@@ -84,17 +92,34 @@ TileConfig config_for_layer(ProductSize size, int effort) {
 
 // An epilogue is held back by its own SM, or by the card's memory.
 TileConfig config_for_gradients(const std::vector<ProductSize>& sizes, bool updates) {
+  int64_t weights = 0;
+  for (const auto& [rows, cols, k] : sizes) weights += rows * cols;
+  const auto tiles_of = [&](const TileConfig& c) {
+    int64_t tiles = 0;
+    for (const auto& [rows, cols, k] : sizes) tiles += std::min(tiles_for(rows, cols, c), tiles_for(cols, rows, c));
+    return tiles;
+  };
   const auto time = [&](const TileConfig& c) {
-    int64_t tiles = 0, weights = 0;
-    for (const auto& [rows, cols, k] : sizes) {
-      tiles += std::min(tiles_for(rows, cols, c), tiles_for(cols, rows, c)), weights += rows * cols;
-    }
-    const double waves = waves_of(tiles, c), loop = loop_time(sizes[0].k, c);
+    const double waves = waves_of(tiles_of(c), c), loop = loop_time(sizes[0].k, c);
     const double update = std::max(4.3 * area_of(c) / c.splits, 1e-5 * double(weights) / waves);
     return total_time(c, waves, loop, update * (updates ? 1 : 0.2) * (c.persistent ? 1.08 : 1));
   };
-  return quickest({{64, 128, 12}, {64, 192, 12}, {128, 128, 12}, {128, 192, 11}, {128, 192, 6, 2, 1, true}},
-                  {1, 2, 3, 4}, sizes[0].k, time);
+  const TileConfig best = quickest(
+                       {{64, 128, 12}, {64, 192, 12}, {128, 128, 12}, {128, 192, 11}, {128, 192, 6, 2, 1, true}},
+                       {1, 2, 3, 4}, sizes[0].k, time),
+                   wide{128, wide_cols, 4, 2, 1, true};
+  const bool pays = best.persistent && sizes[0].k >= 4096 && is_wide_quicker(tiles_of(wide), tiles_of(best));
+  return pays || is_wide_chosen() ? wide : best;
+}
+
+// Its few epilogue warps need a longer product to hide behind if there are more units to a tile, or slower ones.
+bool wide_gate_pays(const GatedProductJob& job) {
+  const Activation f = job.layer.activation;
+  const bool is_quick =
+      job.layer.dropout.key == nullptr && (f.is<Silu>() || f.is<Relu>() || f.is<Sigmoid>() || f.is<Identity>());
+  const auto tiles = [&](int cols) { return tiles_for(job.h.rows, job.expand.rows, {128, cols, 0, 2}); };
+  return is_wide_chosen() || (job.x.cols >= 1024 * (job.layer.gated ? 1 : 2) * (is_quick ? 1 : 2) &&
+                              is_wide_quicker(tiles(wide_cols), tiles(192)));
 }
 
 namespace {
@@ -121,6 +146,10 @@ bool tiled_linear_pays(const LayerShape& s) {
   const double spared = s.normed ? inputs : std::fmin(inputs, 1024);  // longer rows leave too few blocks loading
   return rows * ((has_aligned_rows(s) ? 0.05 : 0.02) * inputs * outputs - 4 * (spared + outputs)) < 10e6;
 }
+
+// ---- Day 10. Other rows must be padded first.
+
+bool biased_product_fits(const LayerShape& s) { return is_tensor_type(s.type) && has_aligned_rows(s); }
 
 // ---- On day 16 every SM loads all the weights and writes a whole set of gradients, which takes many rows to pay off.
 
@@ -167,6 +196,19 @@ bool folded_products_pay(const LayerShape& s) {
   return s.inputs > 128 && (work > 7e7 || weights > 6e5) && (work < 7e9 || weights < 4e5);
 }
 
+// Its dropout counts the units of all rows in 32 bits.
+bool chained_products_fit(const LayerShape& s) {
+  return has_chained_products() && folded_products_fit(s) && s.inputs <= widest_chain &&
+         s.rows * s.hidden < int64_t{1} << 32;
+}
+
+// A block takes 128 rows through all the weights, so the last turn may leave many SMs idle. Rows over 192 wide have a
+// shorter ring, and less of a lead.
+bool chained_products_pay(const LayerShape& s) {
+  const int64_t room = round_up(s.rows, int64_t{128} * card().multiprocessors);
+  return s.inputs > 128 && double(s.rows) >= (s.inputs <= 192 ? 0.65 : 0.8) * double(room);
+}
+
 // One that fills the card by itself is left to cuBLASLt, which lets go of its operands sooner.
 bool large_gradients_pay(const LayerShape& s) { return s.inputs * s.hidden < 24'000 * card().multiprocessors; }
 
@@ -182,7 +224,7 @@ bool stack_pays(const LayerShape& s) {
 
 // A block goes through all of k by itself. That is too slow for a long batch, even beside another kernel.
 // It counts a tile's rows of weights in an int.
-bool small_gradients_fit(const LayerShape& s) { return stack_fits(s) && s.rows <= 4096 && s.inputs < 1 << 24; }
+bool small_gradients_fit(const LayerShape& s) { return stack_fits(s) && s.rows <= 2048 && s.inputs < 1 << 24; }
 
 // Such small tiles read their operands many times over. And where their rows straddle the cache's lines, day 18's
 // longer ones get more out of memory.
@@ -192,10 +234,12 @@ bool small_gradients_pay(const LayerShape& s) { return s.rows <= 448 && s.hidden
     {Kernels::stack, {stack_fits, stack_pays}},
     {Kernels::small_gradients, {small_gradients_fit, small_gradients_pay}},
     {Kernels::folded_products, {folded_products_fit, folded_products_pay}},
+    {Kernels::chained_products, {chained_products_fit, chained_products_pay}},
     {Kernels::large_gradients, {large_products_fit, large_gradients_pay}},
     {Kernels::riding_update, {large_products_fit, riding_update_pays}},
     {Kernels::split_k_block, {split_k_fits, split_k_pays}},
     {Kernels::tiled_linear, {tiled_linear_fits, tiled_linear_pays}},
+    {Kernels::biased_product, {biased_product_fits, biased_product_fits}},
     {Kernels::tall_linear, {tall_linear_fits, tall_linear_pays}},
     {Kernels::whole_block, {whole_block_fits, whole_block_pays}},
     {Kernels::warpgroup_block, {warpgroup_block_fits, warpgroup_block_pays}},

@@ -29,6 +29,13 @@ inline cublasLtHandle_t library() {
   return handle;
 }
 
+// It is not in the workspace, which would then double from this size whenever a launcher wanted a little more.
+inline void* library_scratch() {
+  Driver& own = driver(this_device);
+  if (own.library_scratch == nullptr) own.library_scratch = own.hold(library_bytes);
+  return own.library_scratch;
+}
+
 // Rows that start `stride` elements apart.
 struct Rows {
   Buffer buffer;
@@ -37,7 +44,8 @@ struct Rows {
 
 struct Operands {
   Rows a, b, c;
-  const void* addend;  // laid out as c
+  const void* addend;          // laid out as c
+  const void* bias = nullptr;  // one row of c's type, which the library's own epilogue adds to every row
 
   // For day 17, which explains them.
   const float *a_inverse_scale = nullptr,
@@ -88,7 +96,8 @@ struct Plan {
     set(CUBLASLT_MATMUL_DESC_TRANSA, first);
     set(CUBLASLT_MATMUL_DESC_TRANSB, second);
     if (operands.fast_accumulation) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
-    set_scales(operands);
+    if (operands.bias != nullptr) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    point_at(operands);
     choose(job.a.type, alignment);
   }
 
@@ -97,7 +106,9 @@ struct Plan {
     check_library(cublasLtMatmulDescSetAttribute(product.get(), what, &value, sizeof value));
   }
 
-  void set_scales(const Operands& operands) const {
+  // These addresses are part of the description, and change from call to call.
+  void point_at(const Operands& operands) const {
+    if (operands.bias != nullptr) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias);
     if (operands.a_inverse_scale == nullptr) return;
     set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, operands.b_inverse_scale);
     set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, operands.a_inverse_scale);
@@ -128,16 +139,16 @@ struct Plan {
 };
 
 // Returns false if the library has no kernel for the product. stream() is the queue that all our launches go into.
-inline bool multiply(const ProductJob& job, const Operands& operands, void* scratch) {
-  const auto& [a, b, c, addend, a_inverse_scale, b_inverse_scale, fast_accumulation] = operands;
+inline bool multiply(const ProductJob& job, const Operands& operands) {
+  const auto& [a, b, c, addend, bias, a_inverse_scale, b_inverse_scale, fast_accumulation] = operands;
   // The largest power of two, up to 256, that divides all four addresses.
   uint32_t alignment = 256;
   for (const void* address : std::array<const void*, 4>{addend, a.buffer.data, b.buffer.data, c.buffer.data}) {
     while (!is_aligned(address, alignment)) alignment /= 2;
   }
-  static auto& plans = *new std::map<std::array<int64_t, 13>, Plan>;  // outlives the library's own shutdown
+  static auto& plans = *new std::map<std::array<int64_t, 14>, Plan>;  // outlives the library's own shutdown
   if (plans.size() > 1024) plans.clear();
-  const std::array<int64_t, 13> key{job.m,
+  const std::array<int64_t, 14> key{job.m,
                                     job.n,
                                     job.k,
                                     a.stride,
@@ -149,15 +160,17 @@ inline bool multiply(const ProductJob& job, const Operands& operands, void* scra
                                     job.a_transposed,
                                     job.b_transposed,
                                     alignment,
-                                    fast_accumulation};
+                                    fast_accumulation,
+                                    bias != nullptr};
   const Plan& plan = plans.try_emplace(key, job, operands, alignment).first->second;
   if (plan.choices == 0) return false;
-  plan.set_scales(operands);
+  plan.point_at(operands);
   with_compute_type(job.a.type, [&]<typename C>(C) {
     const C alpha = 1, beta = addend != nullptr ? 1 : 0;  // c = alpha a b + beta addend
     check_library(cublasLtMatmul(library(), plan.product.get(), &alpha, b.buffer.data, plan.b.get(), a.buffer.data,
                                  plan.a.get(), &beta, addend != nullptr ? addend : c.buffer.data, plan.c.get(),
-                                 c.buffer.data, plan.c.get(), &plan.choice.algo, scratch, library_bytes, stream()));
+                                 c.buffer.data, plan.c.get(), &plan.choice.algo, library_scratch(), library_bytes,
+                                 stream()));
   });
   return true;
 }

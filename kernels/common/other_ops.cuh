@@ -28,6 +28,11 @@ bool launch_draw_vecs(const RandomJob& job);
 // day18/day18d_update.cu
 bool launch_gradient_products(const LargeGradientsJob& job);
 
+// day18/day18e_chained.cu
+bool has_chained_products();  // whether this build does
+bool launch_chained_products(const ChainedProductsJob& job);
+bool launch_chained_products_backward(const ChainedProductsBackwardJob& job);
+
 // day20/day20c_step.cu, for costs.cu
 bool stack_fits(const LayerShape& shape);
 

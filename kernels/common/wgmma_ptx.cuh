@@ -20,6 +20,8 @@ struct Fp8Pairs;
 #define NAMES_64 NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define NAMES_96 NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
                           ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define NAMES_128 NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110" \
+  ", %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define WGMMA_IN(types, n, names, adds, operands, ...) \
   asm volatile("{ .reg .pred p; setp.ne.b32 p, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" #n types \
                " {" names "}, " operands "; }" : __VA_ARGS__ : INPUTS)
@@ -30,28 +32,33 @@ struct Fp8Pairs;
 // Starts sums = a[64, 16] b[16, cols], or += if it `adds`. Each warp gets 16 rows of the sums, laid out as on day 14.
 template <typename T, K a_direction, K b_direction, int cols>
 __device__ __forceinline__ void start_step(Accumulator<16, cols>& acc, uint64_t a, uint64_t b, bool adds) {
-  static_assert(cols == 32 || cols == 64 || cols == 96 || cols == 128 || cols == 192);
+  static_assert(cols == 32 || cols == 64 || cols == 96 || cols == 128 || cols == 192 || cols == 256);
 #define INPUTS "r"(int{adds}), "l"(a), "l"(b), "n"(int{a_direction == K::down}), "n"(int{b_direction == K::down})
   WGMMA(32, NAMES_16, "%16", "%17, %18, p, 1, 1, %19, %20", ACC_16(0));
   WGMMA(64, NAMES_32, "%32", "%33, %34, p, 1, 1, %35, %36", ACC_32(0));
   WGMMA(96, NAMES_48, "%48", "%49, %50, p, 1, 1, %51, %52", ACC_32(0), ACC_16(8));
   WGMMA(128, NAMES_64, "%64", "%65, %66, p, 1, 1, %67, %68", ACC_32(0), ACC_32(8));
   WGMMA(192, NAMES_96, "%96", "%97, %98, p, 1, 1, %99, %100", ACC_32(0), ACC_32(8), ACC_32(16));
+  WGMMA(256, NAMES_128, "%128", "%129, %130, p, 1, 1, %131, %132", ACC_32(0), ACC_32(8), ACC_32(16), ACC_32(24));
   if constexpr (std::is_same_v<T, Fp8Pairs>) {
     WGMMA_IN("k32.f32.e5m2.e4m3", 128, NAMES_64, "%64", "%65, %66, p, 1, 1", ACC_32(0), ACC_32(8));
   }
 #undef INPUTS
 }
 
-// The same, with each warp's 16 rows of `a` in its registers. k runs across b.
-template <typename T, int cols>
+// The same, with each warp's 16 rows of `a` in its registers.
+template <typename T, K b_direction, int cols>
 __device__ __forceinline__ void start_step(Accumulator<16, cols>& acc, const Fragment& a, uint64_t b, bool adds) {
-  static_assert(cols == 32 || cols == 64 || cols == 96 || cols == 128);
-#define INPUTS "r"(int{adds}), "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "l"(b)
-  WGMMA(32, NAMES_16, "%16", "{%17, %18, %19, %20}, %21, p, 1, 1, 0", ACC_16(0));
-  WGMMA(64, NAMES_32, "%32", "{%33, %34, %35, %36}, %37, p, 1, 1, 0", ACC_32(0));
-  WGMMA(96, NAMES_48, "%48", "{%49, %50, %51, %52}, %53, p, 1, 1, 0", ACC_32(0), ACC_16(8));
-  WGMMA(128, NAMES_64, "%64", "{%65, %66, %67, %68}, %69, p, 1, 1, 0", ACC_32(0), ACC_32(8));
+  static_assert(cols == 32 || cols == 64 || cols == 96 || cols == 128 || cols == 192 || cols == 256);
+#define INPUTS "r"(int{adds}), "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "l"(b), \
+               "n"(int{b_direction == K::down})
+  WGMMA(32, NAMES_16, "%16", "{%17, %18, %19, %20}, %21, p, 1, 1, %22", ACC_16(0));
+  WGMMA(64, NAMES_32, "%32", "{%33, %34, %35, %36}, %37, p, 1, 1, %38", ACC_32(0));
+  WGMMA(96, NAMES_48, "%48", "{%49, %50, %51, %52}, %53, p, 1, 1, %54", ACC_32(0), ACC_16(8));
+  WGMMA(128, NAMES_64, "%64", "{%65, %66, %67, %68}, %69, p, 1, 1, %70", ACC_32(0), ACC_32(8));
+  WGMMA(192, NAMES_96, "%96", "{%97, %98, %99, %100}, %101, p, 1, 1, %102", ACC_32(0), ACC_32(8), ACC_32(16));
+  WGMMA(256, NAMES_128, "%128", "{%129, %130, %131, %132}, %133, p, 1, 1, %134", ACC_32(0), ACC_32(8), ACC_32(16),
+        ACC_32(24));
 #undef INPUTS
 }
 // clang-format on

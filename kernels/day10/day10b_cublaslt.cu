@@ -14,7 +14,14 @@ namespace {
 // ---- Version "library": call it. Numbers of one byte are left to day 17.
 
 bool launch_library(const ProductJob& job) {
-  return job.k > 0 && size_of(job.a.type) > 1 && multiply(job, operands_of(job), workspace<char>(library_bytes));
+  return job.k > 0 && size_of(job.a.type) > 1 && multiply(job, operands_of(job));
+}
+
+// The library has a few epilogues of its own, and with one for the bias a Linear needs no second kernel.
+bool multiply_with_bias(const BiasedProductJob& job) {
+  Operands operands = operands_of(job.product);
+  operands.bias = job.bias.data;
+  return is_aligned(job.bias.data, 16) && multiply(job.product, operands);
 }
 
 // ---- Version "padded": pad the rows.
@@ -43,9 +50,7 @@ int64_t room_for(const Rows& padded, const Rows& given) {
 // where the target is larger. launch_pad() does one; its Overlap is day 13's.
 Matrix matrix_of(const Rows& m) { return {m.buffer, m.rows, m.cols, m.stride}; }
 
-// For a small product the copies cost more than they save. The workspace holds:
-//
-//   | the library's scratch | a | b | c | addend |
+// For a small product the copies cost more than they save. The workspace holds a, b, c and the addend.
 bool launch_padded(const ProductJob& job) {
   if (!is_16_bit(job.a.type) || min(job.m, min(job.n, job.k)) < 64 || job.m * job.n * job.k < 1 << 24) return false;
   if (max(job.m, max(job.n, job.k)) >= 1 << 29) return false;  // a Matrix counts in ints
@@ -55,8 +60,7 @@ bool launch_padded(const ProductJob& job) {
   const int64_t for_a = room_for(padded.a, given.a), for_b = room_for(padded.b, given.b),
                 for_c = room_for(padded.c, given.c);
   if (for_a + for_b + for_c == 0) return false;
-  char* scratch = workspace<char>(library_bytes + for_a + for_b + (job.addend ? 2 : 1) * for_c);
-  char* room = scratch + library_bytes;
+  char* room = workspace<char>(for_a + for_b + (job.addend ? 2 : 1) * for_c);
   std::vector<PadJob::Copy> copies;
   if (for_a > 0) padded.a.buffer.data = room, copies.push_back({matrix_of(given.a), matrix_of(padded.a)});
   if (for_b > 0) padded.b.buffer.data = room + for_a, copies.push_back({matrix_of(given.b), matrix_of(padded.b)});
@@ -68,25 +72,35 @@ bool launch_padded(const ProductJob& job) {
   }
   launch_pad({copies.data(), int(copies.size()), Overlap::none});
   const PadJob::Copy back{matrix_of(padded.c), matrix_of(given.c)};
-  return multiply(larger, padded, scratch) && (for_c == 0 || launch_pad({&back, 1, Overlap::none}));
+  return multiply(larger, padded) && (for_c == 0 || launch_pad({&back, 1, Overlap::none}));
 }
 
 #else  // The simulated device has no library, and leaves products to day 9.
 
 bool launch_library(const ProductJob&) { return false; }
+bool multiply_with_bias(const BiasedProductJob&) { return false; }
 bool launch_padded(const ProductJob&) { return false; }
 
 #endif
 
+// delegate() hands a job to whichever version does such jobs.
+bool launch_biased(const BiasedProductJob& job) {
+  if (multiply_with_bias(job)) return true;
+  delegate(job.product);
+  delegate(EpilogueJob{Activation::identity, job.product.m, job.product.n, job.bias, job.product.c});
+  return true;
+}
+
 // pad.cu's kernel also serves plain copies of such rows: launch_copy_odd_rows(). The 75 names the oldest generation of
 // card that runs all of the day: its *compute capability*, sm_75.
-const Day day(10, "Linear on cuBLASLt, and epilogues",
-              {{"plain", "bias and GELU on floats", {launch_plain}},
-               {"library", "cuBLASLt, then bias and activation in one pass", {launch_library, launch_epilogue}},
-               {"padded",
-                "rows copied so that each starts and ends on 16 bytes",
-                {launch_padded, launch_pad, launch_copy_odd_rows}}},
-              75);
+const Day day(
+    10, "Linear on cuBLASLt, and epilogues",
+    {{"plain", "bias and GELU on floats", {launch_plain}},
+     {"library", "cuBLASLt, then bias and activation in one pass", {launch_library, launch_epilogue, launch_biased}},
+     {"padded",
+      "rows copied so that each starts and ends on 16 bytes",
+      {launch_padded, launch_pad, launch_copy_odd_rows}}},
+    75);
 
 }  // namespace
 }  // namespace dl::gpu

@@ -114,7 +114,7 @@ bool launch_library([[maybe_unused]] const Fp8ProductJob& job) {
   operands.a_inverse_scale = job.a_inverse_scale;
   operands.b_inverse_scale = job.b_inverse_scale;
   operands.fast_accumulation = job.product.c.type != DType::f32;
-  return multiply(job.product, operands, workspace<char>(library_bytes));
+  return multiply(job.product, operands);
 #else
   return false;
 #endif

@@ -1,20 +1,20 @@
-// Day 18a.5: a residual block as four products, with everything else in their epilogues. The jobs are in
+// Day 18a.7: a residual block as four products, with everything else in their epilogues. The jobs are in
 // src/fused/large_jobs.hpp.
 //
 //   job                       product             epilogue
 //   hidden product            gained expand^T     z = r sums;  h = f(gate) * up
 //   output product            h down^T            y = x + sums;  for the next block, y * gain and sums of y^2
 //   hidden product backward   dy down             dz from z and dh;  sums of dz * z;  dz' = r dz, stored over z
-//   output product backward   dz' expand          dx by the last sitting's formula;  sums for dgain
+//   output product backward   dz' expand          dx by day 18a.5's formula;  sums for dgain
 //
 // A model's first Linear is an output product too, with a bias and no residual, and the first block's last job sums its
 // dbias. Without such a Linear, an output product with an empty k and no y makes the first gained x.
 //
-// Versions "roles", "persistent" and "paired" run day 18a.3's two epilogues, between day 8's norm and cuBLASLt. "roles"
+// Versions "roles", "persistent" and "paired" run day 18a.4's two epilogues, between day 8's norm and cuBLASLt. "roles"
 // is the persistent kernel with a block for each tile: copies overlap products, but the epilogue warps work alone at
 // the end. In "persistent" they work on one tile while the consumers multiply the next, and "paired" adds the
-// multicast. That is the quickest way for the largest layers. Version "folded" has the four epilogues below, and fits
-// its kernel and tiles to each product.
+// multicast. "wide" has the widest tile, going forward and for day 18d. That is the quickest way for the largest
+// layers. Version "folded" has the four epilogues below, and fits its kernel and tiles to each product.
 #include "day18/day18_3_producer.cuh"
 #include "day18/hopper_block.cuh"
 #include "day18/tile_config.cuh"
@@ -22,7 +22,7 @@
 #include "other_ops.cuh"
 
 #ifdef WITH_HOPPER
-#include "day18/patches.cuh"
+#include "day18/output_patches.cuh"
 #endif
 
 namespace dl::gpu {
@@ -45,7 +45,7 @@ struct Hidden : LayerEpilogue<T, HiddenProductJob, K::across> {
   __device__ void finish(const HiddenProductJob& job, const Sums<T>& sums, float (&r)[128], Workers workers) const {
     const uint64_t key = dropout_key(job.layer);
     const auto nothing = [](const Patch<T>&) { return 0; };
-    each_patch(sums, workers, nothing, [&](const Patch<T>& patch, int) {
+    each_patch(sums, workers, nothing, [&](const TilePatch<T>& patch, int) {
       const RowFactors factors = notes_of(patch, sums, r);
       HiddenUnits<16> z(scaled(patch.sums_from(0), factors));
       if (job.layer.gated) z.up = scaled(patch.sums_from(first_of_up(sums)), factors);
@@ -56,36 +56,16 @@ struct Hidden : LayerEpilogue<T, HiddenProductJob, K::across> {
   }
 };
 
-// A gain or a bias, for both of a lane's rows.
-template <typename T>
-__device__ PatchValues for_both_rows(const Words& words) {
-  return floats_of<T>(same_bits<PatchWords>(Vec<Words, 2>{words, words}));
-}
-
 template <typename T>
 struct Output : LayerEpilogue<T, OutputProductJob, K::across> {
-  struct Loaded {
-    PatchWords residual;
-    Words bias, gain;
-  };
-
   __device__ void prepare(const OutputProductJob& job, const Sums<T>& sums, float (&)[128], Workers workers) const {
     prefetch_tile(job.residual, sums, workers);
   }
 
   __device__ void finish(const OutputProductJob& job, const Sums<T>& sums, float (&)[128], Workers workers) const {
-    const auto load = [&](const Patch<T>& patch) {
-      return Loaded{patch.load(job.residual), patch.load_row(job.bias, 0), patch.load_row(job.next_gain, 0)};
-    };
-    each_patch(sums, workers, load, [&](const Patch<T>& patch, const Loaded& loaded) {
-      PatchValues y = patch.sums_from(0), gained = for_both_rows<T>(loaded.gain);
-      y += floats_of<T>(loaded.residual);
-      y += for_both_rows<T>(loaded.bias);
-      patch.store(job.y, y);
-      gained *= y;
-      patch.store(job.gained, gained);
-      patch.store_row_sums(job.squares, add_dots(y, y));
-    });
+    const auto load = [&](const Patch<T>& patch) { return OutputPatch<T>(job, patch, patch.load(job.residual)); };
+    each_patch(sums, workers, load,
+               [&](const TilePatch<T>& patch, const auto& loaded) { loaded.finish(job, patch, patch.sums_from(0)); });
   }
 };
 
@@ -102,7 +82,7 @@ struct HiddenBackward : LayerEpilogue<T, HiddenProductBackwardJob, K::down> {
   __device__ void finish(const Job& job, const Sums<T>& sums, float (&r)[128], Workers workers) const {
     const uint64_t key = dropout_key(job.layer);
     const auto load = [&](const Patch<T>& p) { return TwoPatches{p.load(job.z.half[0]), p.load(job.z.half[1])}; };
-    each_patch(sums, workers, load, [&](const Patch<T>& patch, const TwoPatches& z) {
+    each_patch(sums, workers, load, [&](const TilePatch<T>& patch, const TwoPatches& z) {
       const RowFactors factors = notes_of(patch, sums, r);
       HiddenUnits<16> dz(floats_of<T>(z[0]));
       if (job.layer.gated) dz.up = floats_of<T>(z[1]);
@@ -119,28 +99,18 @@ struct HiddenBackward : LayerEpilogue<T, HiddenProductBackwardJob, K::down> {
 template <typename T>
 struct OutputBackward : LayerEpilogue<T, OutputProductBackwardJob, K::down> {
   using Job = OutputProductBackwardJob;
-  struct Loaded {
-    PatchWords x, dy;
-    Words gain;
-  };
 
-  // The partial sums have r^2 in them already.
   __device__ void prepare(const Job& job, const Sums<T>& sums, float (&means)[128], Workers workers) const {
     add_row_sums(job.along, sums, workers,
                  [&](int row, float sum) { means[row] = quick_divide(sum, float(job.width)); });
   }
 
   __device__ void finish(const Job& job, const Sums<T>& sums, float (&means)[128], Workers workers) const {
-    const auto load = [&](const Patch<T>& p) { return Loaded{p.load(job.x), p.load(job.dy), p.load_row(job.gain, 0)}; };
-    each_patch(sums, workers, load, [&](const Patch<T>& patch, const Loaded& loaded) {
-      const PatchValues x = floats_of<T>(loaded.x), gain = for_both_rows<T>(loaded.gain);
-      const RowFactors mean = notes_of(patch, sums, means);
-      PatchValues s = patch.sums_from(0), dx = floats_of<T>(loaded.dy);
-      for (int i = 0; i < 16; ++i) dx[i] += gain[i] * s[i] - x[i] * mean[i / 8];
-      patch.store(job.dx, dx);
-      s *= x;
-      patch.store_col_sums(job.dgain_partials, s);
-      if (job.dbias_partials) patch.store_col_sums(job.dbias_partials, dx);
+    const auto load = [&](const Patch<T>& patch) {
+      return OutputBackwardPatch<T>(job, patch, patch.load(job.x), patch.load(job.dy));
+    };
+    each_patch(sums, workers, load, [&](const TilePatch<T>& patch, const auto& loaded) {
+      loaded.finish(job, patch, patch.sums_from(0), notes_of(patch, sums, means));
     });
   }
 };
@@ -172,8 +142,16 @@ template <template <typename> class Epilogue, bool persistent, int pair>
 bool launch_gated(const typename Epilogue<Half>::Job& job) {
   const TileConfig config{128, 192, 4, pair, 1, true};
   return with_tensor_type(job.slopes.half[0].type, [&]<typename T>(T) {
-    launch_products(persistent_product<Epilogue<T>>, {factors_of(job)}, Epilogue<T>(), config,
+    launch_products(persistent_product<Epilogue<T>, 192>, {factors_of(job)}, Epilogue<T>(), config,
                     persistent ? card().multiprocessors : INT_MAX);
+  });
+}
+
+bool launch_wide_gate(const GatedProductJob& job) {
+  if (!wide_gate_pays(job)) return false;
+  return with_tensor_type(job.h.type, [&]<typename T>(T) {
+    launch_products(persistent_product<Gate<T>, wide_cols>, {factors_of(job)}, Gate<T>(),
+                    {128, wide_cols, 3, 2, 1, true});
   });
 }
 
@@ -185,7 +163,7 @@ bool launch_folded(const typename Epilogue<BFloat16>::Job& job) {
   const auto factors = factors_of(job);
   const auto& product = factors.product;
   const TileConfig config = config_for_layer({product.rows, product.up_row + product.cols, product.k}, effort);
-  launch_products(config.persistent ? persistent_product<E> : tile_product<E, 64>, {factors}, E(), config);
+  launch_products(config.persistent ? persistent_product<E, 192> : tile_product<E, 64>, {factors}, E(), config);
   return true;
 }
 
@@ -193,6 +171,9 @@ template <bool persistent, int pair>
 std::vector<Launcher> gated_launchers() {
   return {launch_gated<Gate, persistent, pair>, launch_gated<GateBackward, persistent, pair>};
 }
+
+// Backward keeps its narrower tiles, whose epilogue has more warps to wait for the slopes.
+std::vector<Launcher> wide_launchers() { return {launch_wide_gate, launch_gated<GateBackward, true, 2>}; }
 
 // launch_gradient_products() is day 18d's.
 std::vector<Launcher> folded_launchers() {
@@ -206,6 +187,7 @@ template <bool persistent, int pair>
 std::vector<Launcher> gated_launchers() {
   return {};
 }
+std::vector<Launcher> wide_launchers() { return {}; }
 std::vector<Launcher> folded_launchers() { return {}; }
 
 #endif
@@ -218,8 +200,12 @@ const Day day(18, "Hopper: wgmma with a gate in the epilogue",
                 gated_launchers<false, 1>()},
                {"persistent", "a tile's gate overlaps the next tile's product", gated_launchers<true, 1>()},
                {"paired", "two blocks share each copy of the weights", gated_launchers<true, 2>()},
+               {"wide", "the widest tile, which takes the least energy", wide_launchers()},
                {"folded", "norms and residuals in the epilogues, and tiles to suit the size", folded_launchers()},
-               {"whole", "day 16's narrow block, on warpgroups", {launch_hopper_block, launch_hopper_block_backward}}},
+               {"whole", "day 16's narrow block, on warpgroups", {launch_hopper_block, launch_hopper_block_backward}},
+               {"chained",
+                "wider rows stay, and the weights stream past them",
+                {launch_chained_products, launch_chained_products_backward}}},
               90);
 
 }  // namespace

@@ -1,5 +1,5 @@
-// Day 18d: the weights' gradients, with the optimizer in their epilogue. It uses day 18a.2's kernels, and 18a.3's
-// OwnColumns.
+// Day 18d: the weights' gradients, with the optimizer in their epilogue. It uses day 18a's two kernels, and
+// 18a.4's OwnColumns.
 //
 // Day 11's kernel reads a gradient that another has just written. If the kernel that makes the gradient moves the
 // weight itself, those 8 bytes a weight are saved, and the other 26 (w, m and s both ways, and the 16-bit copy) can
@@ -39,12 +39,11 @@ constexpr int products_per_launch = 8;
 constexpr int products_per_launch = 10;
 #endif
 
-// With so few warps nothing hides a wait, so a thread has the loads of three rows in flight, and asks L2 for the next
-// three. Returns whether every result was finite.
-template <typename T, typename Rule>
+// With so few warps nothing hides a wait, so a thread has the loads of `batch` rows in flight, and may ask L2 for
+// the next as many. Returns whether every result was finite.
+template <typename T, int batch, typename Rule>
 __device__ __forceinline__ bool update_tile(Tile<float> tile, const OwnColumns<4>& own, const GradientTarget& target,
-                                            const UpdatePlan<float> plan, Rule rule) {
-  constexpr int batch = 3;
+                                            const UpdatePlan<float> plan, Rule rule, bool asks_ahead) {
   const UpdateSlot slot = target.slot;
   const auto at = [first = own.offset(0, target.cols), stride = unsigned(target.cols)](int row) {
     return first + row * stride;
@@ -57,7 +56,7 @@ __device__ __forceinline__ bool update_tile(Tile<float> tile, const OwnColumns<4
     for (int b = 0; b < batch; ++b) {
       const int row = top + b * own.step, later = row + batch * own.step;
       if (row < own.rows) held[b].load(slot, at(row), Rule::moments);
-      if (later < own.rows) prefetch_weights(slot, at(later), Rule::moments);
+      if (asks_ahead && later < own.rows) prefetch_weights(slot, at(later), Rule::moments);
     }
 #pragma unroll
     for (int b = 0; b < batch; ++b) {
@@ -80,11 +79,11 @@ struct Gradient {
   using Job = GradientTarget;
   using Notes = UpdatePlan<float>;
   static constexpr K a_direction = is_fp8 ? K::across : K::down, b_direction = a_direction;
-  static constexpr int depth = is_fp8 ? 64 : 32, persistent_cols = is_fp8 ? 128 : 192,
-                       most_products = products_per_launch;
+  static constexpr int depth = is_fp8 ? 64 : 32, most_products = products_per_launch;
 
   UpdateStep step;
   int early_rows;  // that a thread asks L2 for while it waits; a persistent block would only slow its own product
+  bool asks_ahead;
 
   __device__ void prepare(const Job& target, const Sums<float>& sums, Notes& plan, Workers workers) const {
     if (target.slot.master == nullptr) return;
@@ -100,7 +99,9 @@ struct Gradient {
     if (is_fp8) plan.gradient_factor *= *target.dz_scale * *target.x_scale;
   }
 
-  __device__ void finish(const Job& target, const Sums<float>& sums, const Notes& plan, Workers workers) const {
+  template <int batch = 3>
+  __device__ __forceinline__ void finish(const Job& target, const Sums<float>& sums, const Notes& plan,
+                                         Workers workers) const {
     const OwnColumns<4> own(sums, workers);
     for (int row = own.first_row; target.gradient != nullptr && row < own.rows; row += own.step) {
       store_vec(target.gradient + own.offset(row, target.cols), load_aligned<4>(sums.tile.at(row, own.col)),
@@ -108,8 +109,23 @@ struct Gradient {
     }
     if (target.slot.master == nullptr || plan.skip) return;
     step.settings.rule.visit([&](auto rule) {
-      if (!update_tile<Copy>(sums.tile, own, target, plan, rule)) step.state->bad_update_at = plan.step + 1;
+      if (!update_tile<Copy, batch>(sums.tile, own, target, plan, rule, asks_ahead))
+        step.state->bad_update_at = plan.step + 1;
     });
+  }
+};
+
+// For the widest tile. Its 96 epilogue threads divide evenly over half a tile's width, and have registers for twice as
+// many rows.
+template <typename T>
+struct WideGradient : Gradient<T> {
+  __device__ __forceinline__ void finish(const GradientTarget& target, const Sums<float>& sums,
+                                         const UpdatePlan<float>& plan, Workers workers) const {
+#pragma unroll 1
+    for (int left = 0; left < sums.tile.cols; left += wide_cols / 2) {
+      const Tile<float> half = sums.tile.col_range(left, min(wide_cols / 2, sums.tile.cols - left));
+      Gradient<T>::template finish<6>(target, {half, sums.top, sums.left + left}, plan, workers);
+    }
   }
 };
 
@@ -122,6 +138,9 @@ Factors<GradientTarget> factors_of(const LargeGradient& given, const TileConfig&
   return {dz, x, {target, target.rows, target.cols, x.rows}};
 }
 
+// Behind a long product the epilogue has time to spare, and its requests would only get in the way of the operands.
+bool asks_ahead(int64_t batch) { return batch < 4096; }
+
 // TMA and the pipeline count in pairs of bytes.
 bool launch_in_fp8(const LargeGradientsJob& job) {
   const auto in_pairs = [](const Matrix& m) { return Matrix({m.data, DType::bf16}, m.rows, m.cols / 2, m.stride / 2); };
@@ -130,7 +149,8 @@ bool launch_in_fp8(const LargeGradientsJob& job) {
     products.push_back({in_pairs(dz), in_pairs(x), {target, target.rows, target.cols, x.cols / 2}});
   }
   using E = Gradient<Fp8Pairs>;
-  launch_products(persistent_product<E>, products, E{job.step, 0}, TileConfig{128, 128, 4, 2, 1, true});
+  launch_products(persistent_product<E, 128>, products, E{job.step, 0, asks_ahead(job.products[0].x.cols)},
+                  TileConfig{128, 128, 4, 2, 1, true});
   return true;
 }
 
@@ -145,8 +165,13 @@ bool launch_gradient_products(const LargeGradientsJob& job) {
   for (const LargeGradient& given : job.products) products.push_back(factors_of(given, config));
   return with_tensor_type(job.products[0].x.type, [&]<typename T>(T) {
     using E = Gradient<T>;
-    const auto kernel = config.persistent ? persistent_product<E> : tile_product<E, 128>;
-    launch_products(kernel, products, E{job.step, config.persistent ? 0 : 4}, config);
+    if (config.cols == wide_cols) {
+      return launch_products(persistent_product<WideGradient<T>, wide_cols>, products,
+                             WideGradient<T>{{job.step, 0, false}}, config);
+    }
+    const auto kernel = config.persistent ? persistent_product<E, 192> : tile_product<E, 128>;
+    launch_products(kernel, products,
+                    E{job.step, config.persistent ? 0 : 4, !config.persistent || asks_ahead(sizes[0].k)}, config);
   });
 }
 

@@ -1,4 +1,4 @@
-// Day 18a.3: a first pair of epilogues, for a gated layer's two products with the hidden units.
+// Day 18a.4: a first pair of epilogues, for a gated layer's two products with the hidden units.
 //
 // Formula. Forward, z = x expand^T and h = f(gate) * up. It need not keep z: backward wants only the *slopes*, h's
 // derivatives by the gate and by up, and forward has all that it takes to work those out. Then dz = slopes * (dy down).
@@ -7,7 +7,7 @@
 // through the same hardware. So neighbouring threads take neighbouring 16 bytes, all along a row of the tile.
 #pragma once
 
-#include "day18/product_kernels.cuh"
+#include "day18/persistent.cuh"
 #include "fused/large_jobs.hpp"
 
 namespace dl::gpu {
@@ -48,7 +48,7 @@ struct LayerEpilogue {
   using Job = JobType;
   using Notes = float[128];
   static constexpr K a_direction = K::across, b_direction = weight_direction;
-  static constexpr int depth = 64, persistent_cols = 192, most_products = 1;
+  static constexpr int depth = 64, most_products = 1;
 };
 
 // A gated tile has the gate's columns, and then up's. They start at half its width, which is the stride less 8.

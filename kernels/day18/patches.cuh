@@ -1,4 +1,4 @@
-// Day 18a.4: how a layer's epilogue goes through its tile, and how a norm is folded into the products around it.
+// Day 18a.5: how a layer's epilogue goes through its tile, and how a norm is folded into the products around it.
 //
 // Formula. A residual block is n = r x * gain, with r = 1 / rms(x), and then z = n expand^T. Since r is the same for a
 // whole row, it can come after the product: z = r ((x * gain) expand^T). So the epilogue that makes x also stores
@@ -19,30 +19,13 @@
 namespace dl::gpu {
 
 // A warp takes a *patch* of 16 rows and 32 columns at a time. A lane has 8 columns of two rows, 8 apart: values 0 to 7
-// are of its upper row, and 8 to 15 of its lower. Four lanes cover a row, with two whole sectors. The next four
-// take the row 4 further down, which lies in the other half of shared memory's banks.
+// are of its upper row, and 8 to 15 of its lower. Four lanes cover a row, with two whole sectors.
 using PatchValues = Vec<float, 16>;
 using PatchWords = Vec<uint32_t, 8>;
 
 template <typename T>
 struct Patch {
-  const T* sums;  // this lane's first, in shared memory
-  int stride;
-  int tile_row;  // of the upper row, in the tile
-  int row, col;  // and in the matrices
-
-  __device__ Patch(const Sums<T>& of, int down, int across)
-      : stride(of.tile.stride),
-        tile_row(16 * down + threadIdx.x % 32 / 8 + (threadIdx.x & 4)),
-        row(of.top + tile_row),
-        col(of.left + 32 * across + threadIdx.x % 4 * 8) {
-    sums = of.tile.at(tile_row, col - of.left);
-  }
-
-  __device__ PatchValues sums_from(int offset) const {
-    const auto words = [&](int half) { return *reinterpret_cast<const Words*>(sums + 8 * half * stride + offset); };
-    return floats_of<T>(same_bits<PatchWords>(Vec<Words, 2>{words(0), words(1)}));
-  }
+  int row, col;  // of this lane's first value, in the job's matrices
 
   // What lies outside a matrix loads as 0 and is not stored. So an empty Matrix is a step left out.
   __device__ Words load_row(const Matrix& matrix, int r) const {
@@ -51,12 +34,18 @@ struct Patch {
   __device__ PatchWords load(const Matrix& matrix) const {
     return same_bits<PatchWords>(Vec<Words, 2>{load_row(matrix, row), load_row(matrix, row + 8)});
   }
-  __device__ void store(const Matrix& matrix, const PatchValues& values, bool passing = false) const {
+  __device__ void store(const Matrix& matrix, const PatchWords& words, bool passing = false) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (row + 8 * half >= matrix.rows || col >= matrix.cols) return;
-      store_words(matrix.row<T>(row + 8 * half) + col, same_bits<Words>(fragment_of<T>(values, half)), passing);
+      T* to = matrix.row<T>(row + 8 * half) + col;
+      const bool is_inside = row + 8 * half < matrix.rows && col < matrix.cols;
+      if (is_inside) store_words(to, same_bits<Vec<Words, 2>>(words)[half], passing);
     }
+  }
+  __device__ void store(const Matrix& matrix, const PatchValues& values, bool passing = false) const {
+    PatchWords words;
+    for (int i = 0; i < 8; ++i) words[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
+    store(matrix, words, passing);
   }
 
   // `partials` has a row for each strip, and in it a number for each row of the batch.
@@ -82,6 +71,27 @@ struct Patch {
   }
 };
 
+// A patch of a tile of sums. After the first four lanes, the next four take the row 4 further down, which lies in the
+// other half of shared memory's banks.
+template <typename T>
+struct TilePatch : Patch<T> {
+  int tile_row;   // of the upper row
+  const T* sums;  // this lane's first
+  int stride;
+
+  __device__ TilePatch(const Sums<T>& of, int down, int across)
+      : tile_row(16 * down + threadIdx.x % 32 / 8 + (threadIdx.x & 4)), stride(of.tile.stride) {
+    const int tile_col = 32 * across + threadIdx.x % 4 * 8;
+    this->row = of.top + tile_row, this->col = of.left + tile_col;
+    sums = of.tile.at(tile_row, tile_col);
+  }
+
+  __device__ PatchValues sums_from(int offset) const {
+    const auto words = [&](int half) { return *reinterpret_cast<const Words*>(sums + 8 * half * stride + offset); };
+    return floats_of<T>(same_bits<PatchWords>(Vec<Words, 2>{words(0), words(1)}));
+  }
+};
+
 // The sum of a * b along each of a lane's two rows, added to `sums`.
 __device__ __forceinline__ RowFactors add_dots(const PatchValues& a, const PatchValues& b, RowFactors sums = {}) {
 #pragma unroll
@@ -103,7 +113,9 @@ __device__ __forceinline__ void each_patch(const Sums<T>& sums, Workers workers,
   int i = workers.own / 32;
   if (i >= count) return;
   const int per_down = 1024 / down + 1;  // i * per_down / 1024 is i / down for such small numbers, without the division
-  const auto patch_at = [&](int n) { return Patch<T>(sums, n - (n * per_down >> 10) * down, (n * per_down >> 10)); };
+  const auto patch_at = [&](int n) {
+    return TilePatch<T>(sums, n - (n * per_down >> 10) * down, (n * per_down >> 10));
+  };
   auto next = load(patch_at(i));
 #pragma unroll 1
   for (; i < count; i += warps) {
@@ -135,7 +147,7 @@ __device__ __forceinline__ void add_row_sums(const Matrix& partials, const Sums<
 
 // The notes of a lane's two rows. The tile's rows past the matrix's end have none.
 template <typename T>
-__device__ RowFactors notes_of(const Patch<T>& patch, const Sums<T>& sums, const float (&notes)[128]) {
+__device__ RowFactors notes_of(const TilePatch<T>& patch, const Sums<T>& sums, const float (&notes)[128]) {
   const auto note = [&](int row) { return row < sums.tile.rows ? notes[row] : 0; };
   return {note(patch.tile_row), note(patch.tile_row + 8)};
 }

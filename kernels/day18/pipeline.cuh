@@ -13,7 +13,7 @@
 //
 // A TileConfig has the tile's `rows` and `cols`, the `stages` of the ring, `pair` (1 or 2 blocks) and `splits`.
 //
-// This file has the main loop. The next has the kernels around it.
+// This file has the main loop. The next two have the kernels around it.
 #pragma once
 
 #include "day18/tile_config.cuh"
@@ -142,8 +142,9 @@ class Pipeline {
     }
   }
 
-  // ---- The consumers. With stages to spare, each one's products start before the last one's are waited for. Else the
-  // stage is freed at once, and it is left to the other warpgroup to keep the tensor cores busy.
+  // ---- The consumers. So that the tensor cores never run dry, each stage's products start before the last one's are
+  // waited for. But a small tile's short ring cannot spare that stage. It is freed at once, and other warpgroups must
+  // fill the gap.
   template <typename T, int cols>
   __device__ __forceinline__ void multiply(const Place& place, Accumulator<16, cols>& acc) {
     const int warpgroup = own_warpgroup();
@@ -153,7 +154,8 @@ class Pipeline {
     for (int k = place.first_k; k < place.end_k; k += depth, advance()) {
       if constexpr (std::is_same_v<T, Fp8Pairs>) {
         add_stage_in_fp8(acc, warpgroup);
-      } else if (start_stage<T>(acc, warpgroup, true); config_.stages > 4 && k + depth < place.end_k) {
+      } else if (start_stage<T>(acc, warpgroup, true);
+                 (config_.persistent || config_.stages > 4) && k + depth < place.end_k) {
         wait_for_products<1>();
         free_stage(unfinished);
         unfinished = stage_;

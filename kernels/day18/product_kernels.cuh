@@ -1,28 +1,22 @@
-// Day 18a.2: two kernels around that main loop. Both leave the sums in shared memory, where an *Epilogue* can read them
-// in whatever order suits global memory. An Epilogue is a struct with two functions:
+// Day 18a.2: a kernel around that main loop. It leaves the sums in shared memory, where an *Epilogue* can read them in
+// whatever order suits global memory. An Epilogue is a struct with two functions:
 //
 //   prepare()   runs before the sums are there. It asks L2 for what will be read, and may leave `Notes`.
 //   finish()    turns the sums into results.
 //
-// It also names the operands' type, `Number`; the type in which sums are handed over, `Sum`; how many products a launch
-// takes, `most_products`; and the width of the persistent kernel's tile, `persistent_cols`.
+// It also names the operands' type, `Number`; the type in which sums are handed over, `Sum`; and how many products a
+// launch takes, `most_products`.
 //
 // tile_product() makes one tile, and its consumers then do the epilogue themselves. With small tiles an SM holds two
 // blocks, so one can multiply while the other finishes, or be a block of the next kernel that is loading its weights.
-//
-// A large tile leaves no room for a second block, and the tensor cores would wait through each epilogue. So
-// persistent_product() goes through many tiles, and has a third kind of warp. The sums are handed over as a stage is,
-// with a `full` and an `empty` of their own:
-//
-//   memory --> 1 producer --> the stages --> 8 consumers --> a tile of sums --> 7 epilogue warps --> memory
-//              starts copies                 start products                     finish the tile before
 #pragma once
 
 #include "day18/pipeline.cuh"
 
 namespace dl::gpu {
 
-constexpr int epilogue_threads = 7 * 32;
+// Of the next sitting's persistent block: the consumers, the epilogue warps, and last the producer's warp.
+HOST_DEVICE constexpr int block_threads_for(int cols) { return cols == wide_cols ? 12 * 32 : 16 * 32; }
 
 // The threads that run an epilogue, and this one's number among them.
 struct Workers {
@@ -50,6 +44,12 @@ struct alignas(StageBox) Header {
 template <typename Epilogue>
 using ProductList = LaunchList<Product<typename Epilogue::Job>, Epilogue::most_products>;
 
+// The largest tile of sums has room for only half the usual padding.
+template <typename Sum>
+HOST_DEVICE int stride_of_sums(const TileConfig& config) {
+  return sizeof(Sum) == 4 && config.cols == wide_cols ? wide_cols + 4 : tile_stride(config.cols);
+}
+
 // A weight's gradient may be computed as its transpose, if that fills the tiles better (day 18d), and hand_over() turns
 // it back. A transposed tile is padded by 4, not 8, to keep hand_over()'s stores clear of bank conflicts.
 template <typename Sum, typename Job>
@@ -57,7 +57,7 @@ __device__ Sums<Sum> sums_at(void* memory, const TilePlace<Job>& place, const Ti
   const Product<Job>& p = place.product;
   const int rows = min(config.rows, p.rows - place.top), cols = min(p.cols_of_tile(config), p.cols - place.left);
   if (p.transposed) return {{static_cast<Sum*>(memory), cols, rows, config.rows + 4}, place.left, place.top};
-  return {{static_cast<Sum*>(memory), rows, cols, tile_stride(config.cols)}, place.top, place.left};
+  return {{static_cast<Sum*>(memory), rows, cols, stride_of_sums<Sum>(config)}, place.top, place.left};
 }
 
 // From a warp's accumulator to its 16 rows of the tile: rounded for a layer, and in f32 for a weight's gradient.
@@ -118,7 +118,7 @@ __device__ __forceinline__ void make_sums(Pipeline<Epilogue> pipeline, const Til
 template <typename Epilogue, int least_cols>
 __global__ void __launch_bounds__(consumers + 32, least_cols == 64 ? 2 : 1)
     tile_product(const __grid_constant__ ProductList<Epilogue> list, const __grid_constant__ Epilogue epilogue,
-                 const __grid_constant__ TileConfig given) {
+                 const __grid_constant__ TileConfig given, unsigned* /*for the next sitting*/) {
   const TileConfig config{given.rows, given.cols, given.stages, 1, given.splits};
   auto& header = aligned_shared_memory<Header<Epilogue>>();
   header.ring.set_up(config);
@@ -153,60 +153,14 @@ __global__ void __launch_bounds__(consumers + 32, least_cols == 64 ? 2 : 1)
   if (config.splits > 1) sync_cluster();  // the others may still be reading this block's tile
 }
 
-// ---- Many tiles for each block
-
-template <typename Epilogue>
-__global__ void __launch_bounds__(consumers + epilogue_threads + 32, 1)
-    persistent_product(const __grid_constant__ ProductList<Epilogue> list, const __grid_constant__ Epilogue epilogue,
-                       const __grid_constant__ TileConfig given) {
-  const TileConfig config{128, Epilogue::persistent_cols, given.stages, given.pair, 1, true};  // constants: less code
-  auto& header = aligned_shared_memory<Header<Epilogue>>();
-  header.ring.set_up(config);
-  if (threadIdx.x == 0)
-    header.sums_full.set_up(consumers + epilogue_threads), header.sums_empty.set_up(epilogue_threads);
-  Pipeline<Epilogue> pipeline(header.ring, header.boxes(), config);
-  config.pair == 1 ? __syncthreads() : sync_cluster();
-  wait_for_previous_kernel();
-
-  // Calls body(place, sums, turn) for each of this block's tiles. A turn is one phase of the sums' two barriers.
-  const auto each_tile = [&](auto body) {
-    StageBox* after_stages = header.boxes() + config.stages * pipeline.boxes_for(config.rows + config.cols);
-    const int tiles = list.first_block[list.count], step = gridDim.x / config.pair;
-    for (int number = blockIdx.x / config.pair, turn = 0; number < tiles; number += step, ++turn) {
-      const auto place = place_of<Epilogue::depth>(list, config, number);
-      body(place, sums_at<typename Epilogue::Sum>(after_stages, place, config), turn);
-    }
-  };
-  // In fp8 a consumer has a second accumulator, for which the other two warpgroups give up 32 of their 128 registers.
-  constexpr bool has_two_accumulators = std::is_same_v<typename Epilogue::Number, Fp8Pairs>;
-  if (own_warpgroup() < 2) {
-    if constexpr (has_two_accumulators) grow_to<160>();
-    each_tile([&](const auto& place, const auto& sums, int turn) {
-      Accumulator<16, Epilogue::persistent_cols> acc;
-      pipeline.template multiply<typename Epilogue::Number>(place, acc);
-      header.sums_empty.wait_for_phase(turn - 1);
-      hand_over(acc, sums.tile, place.product.transposed);
-      header.sums_full.arrive();
-    });
-    return;
-  }
-  if constexpr (has_two_accumulators) shrink_to<96>();
-  if (own_warp() < (consumers + epilogue_threads) / 32) {
-    const Workers workers{int(threadIdx.x) - consumers, epilogue_threads};
-    each_tile([&](const auto& place, const auto& sums, int turn) {
-      epilogue.prepare(place.product.job, sums, header.notes[turn % 2], workers);
-      header.sums_full.arrive();  // so the wait below is also for the other workers' notes
-      header.sums_full.wait_for_phase(turn);
-      epilogue.finish(place.product.job, sums, header.notes[turn % 2], workers);
-      header.sums_empty.arrive();
-    });
-  } else if (is_elected()) {
-    each_tile([&](const auto& place, const auto&, int) { pipeline.produce(place, 0, [] {}); });
-    pipeline.drain();
-  }
-}
-
 // ---- Launching
+
+// A wide tile is never transposed, since a pair of them is square.
+template <typename Sum>
+size_t bytes_of_sums(const TileConfig& config) {
+  const int transposed = config.cols == wide_cols ? 0 : config.cols * (config.rows + 4);
+  return std::max(config.rows * stride_of_sums<Sum>(config), transposed) * sizeof(Sum);
+}
 
 // A product that has yet to get its tensor maps, since their boxes go by the TileConfig.
 template <typename Job>
@@ -215,7 +169,7 @@ struct Factors {
   Product<Job> product;
 };
 
-// `kernel` is one of the two above. The persistent one gets a block for each of `most_blocks` SMs.
+// `kernel` is the one above or the next sitting's persistent one, which gets a block for each of `most_blocks` SMs.
 template <typename Epilogue, typename Kernel>
 void launch_products(Kernel kernel, const std::vector<Factors<typename Epilogue::Job>>& given, const Epilogue& epilogue,
                      const TileConfig& config, int most_blocks = card().multiprocessors) {
@@ -229,16 +183,19 @@ void launch_products(Kernel kernel, const std::vector<Factors<typename Epilogue:
     products.push_back(product);
   }
   const size_t stages = config.stages * Pipeline<Epilogue>::boxes_for(config.rows + config.cols) * sizeof(StageBox);
-  const size_t sums = std::max(config.rows * tile_stride(config.cols), config.cols * (config.rows + 4)) *
-                      sizeof(typename Epilogue::Sum);
-  const size_t bytes = config.persistent ? stages + sums : std::max(stages, sums);
-  const Block block(consumers + 32 + (config.persistent ? epilogue_threads : 0),
-                    alignof(StageBox) + sizeof(Header<Epilogue>) + bytes);
+  const size_t sums = bytes_of_sums<typename Epilogue::Sum>(config);
+  const size_t bytes = sizeof(Header<Epilogue>) + (config.persistent ? stages + sums : std::max(stages, sums));
+  // The largest has no room to spare for aligning, and needs none: shared memory starts on a kilobyte as it is.
+  const Block block(config.persistent ? block_threads_for(config.cols) : consumers + 32,
+                    std::min<size_t>(alignof(StageBox) + bytes, 227 << 10));
+  // For the next sitting's Pacer. The first of the tickets is for the next kernel, which may start early.
+  unsigned* counter = driver(this_device).tickets + 1;
   const int cluster = config.pair * config.splits;
   const auto tiles_of = [](const auto& p) { return p.down * p.across; };
   for (const auto& list : ProductList<Epilogue>::of(products.data(), int(products.size()), tiles_of)) {
     const int clusters = std::min<int>(list.grid().x, config.persistent ? std::max(1, most_blocks / cluster) : INT_MAX);
-    launch(kernel, dim3(clusters * cluster), block.overlapping().in_clusters_of(cluster), list, epilogue, config);
+    launch(kernel, dim3(clusters * cluster), block.overlapping().in_clusters_of(cluster), list, epilogue, config,
+           counter);
   }
 }
 

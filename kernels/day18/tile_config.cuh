@@ -1,14 +1,17 @@
 // Part of day 18a.1: how a launch cuts its products into tiles. common/costs.cu chooses, by figures fitted to timings.
 #pragma once
 
+#include "fused/large_jobs.hpp"
 #include "fused/rules.hpp"
 #include "gpu.cuh"
 
 namespace dl::gpu {
 
+constexpr int wide_cols = 256;  // the most that wgmma can make
+
 // A cluster is a `pair` of persistent blocks that share copies, or `splits` blocks that share k, or a single block.
 struct TileConfig {
-  int rows, cols;  // 64 or 128, for one or two warpgroups; and 64, 128 or 192
+  int rows, cols;  // 64 or 128, for one or two warpgroups; and 64, 128, 192 or wide_cols
   int stages;
   int pair = 1, splits = 1;
   bool persistent = false;
@@ -26,6 +29,9 @@ struct ProductSize {
 // `effort` is how slow the epilogue is, and `updates` whether it runs the optimizer (day 18d).
 TileConfig config_for_layer(ProductSize size, int effort);
 TileConfig config_for_gradients(const std::vector<ProductSize>& sizes, bool updates);
+
+// Whether tiles of wide_cols are the quicker for a gated product.
+bool wide_gate_pays(const GatedProductJob& job);
 
 // Whether the card can run these kernels, and TMA can read the layer's rows.
 bool large_products_fit(const LayerShape& shape);

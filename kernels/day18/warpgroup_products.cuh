@@ -51,12 +51,13 @@ __device__ __forceinline__ void start_product(Accumulator<16, cols>& acc, A a, B
   }
 }
 
-// The same, with `a` held in registers.
-template <int depth, int cols, typename B>
-__device__ __forceinline__ void start_product(Accumulator<16, cols>& acc, const HeldRows<depth>& a, B b, bool adds) {
+// The same, with `a` held in registers. b's k may start further on.
+template <K b_direction = K::across, int depth, int cols, typename B>
+__device__ __forceinline__ void start_product(Accumulator<16, cols>& acc, const HeldRows<depth>& a, B b, bool adds,
+                                              int first_k = 0) {
 #pragma unroll
   for (int k = 0; k < depth; k += 16) {
-    start_step<Number>(acc, a.squares[k / 16][0], describe<K::across>(b, k), adds || k > 0);
+    start_step<Number, b_direction>(acc, a.squares[k / 16][0], describe<b_direction>(b, first_k + k), adds || k > 0);
   }
 }
 

@@ -50,11 +50,16 @@ std::function<double()> Driver::time(const std::function<void()>& work) {
 void* Driver::workspace(size_t bytes) {
   if (bytes <= workspace_size_) return workspace_;
   const size_t size = std::max({bytes, 2 * workspace_size_, size_t{1} << 20});
-  void* larger = allocate(size);
-  if (larger == nullptr) fail("out of memory on ", card.name, " for a workspace; try a smaller batch or model");
+  workspace_ = hold(size);
   workspace_size_ = size;
-  workspace_held_ += size;
-  return workspace_ = larger;
+  return workspace_;
+}
+
+void* Driver::hold(size_t bytes) {
+  void* data = allocate(bytes);
+  if (data == nullptr) fail("out of memory on ", card.name, " for a workspace; try a smaller batch or model");
+  workspace_held_ += bytes;
+  return data;
 }
 
 void Driver::set_up_records() {

@@ -80,12 +80,14 @@ class Driver {
 
   // Memory for a launcher's own use. The next call may return the same bytes.
   void* workspace(size_t bytes);
+  void* hold(size_t bytes);  // the same, but new, and for good
   size_t workspace_bytes() const { return workspace_held_; }
 
   Card card;
-  Faults* faults = nullptr;     // on the device
-  KeySource* keys = nullptr;    // on the device: a copy of random_stream(), for replayed steps
-  unsigned* tickets = nullptr;  // on the device: counts the blocks that have finished; 0 between kernels
+  Faults* faults = nullptr;         // on the device
+  KeySource* keys = nullptr;        // on the device: a copy of random_stream(), for replayed steps
+  unsigned* tickets = nullptr;      // on the device: counts the blocks that have finished; 0 between kernels
+  void* library_scratch = nullptr;  // on the device: cuBLASLt's, once it has been called
 
  protected:
   void set_up_records();  // for the constructor of a driver

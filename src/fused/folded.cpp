@@ -15,11 +15,16 @@ struct Folded {
   Layer layer;
   raw::Dropout dropout;
   int64_t rows, width;
+  bool is_chained;                  // then z and h are made only in backward
   Tensor gain, expand, down, bias;  // padded
   Tensor x, gained, squares, inverse_rms, z, h;
 
-  Folded(const Layer& layer, int64_t rows, Padding& padding)
-      : layer(layer), dropout(layer.draw_dropout()), rows(rows), width(last_weight().size(0)) {
+  Folded(const Layer& layer, int64_t rows, bool is_chained, Padding& padding)
+      : layer(layer),
+        dropout(layer.draw_dropout()),
+        rows(rows),
+        width(last_weight().size(0)),
+        is_chained(is_chained && layer.is_block()) {
     const int64_t cols = padded_size(width), units = padded_size(last_weight().size(1));
     const auto padded = [&](const Tensor& weight, const Shape& shape, int64_t halves = 1) {
       return weight.defined() ? padded_weight(padding, weight, shape, halves) : Tensor();
@@ -40,33 +45,52 @@ struct Folded {
     job.next_gain = matrix(gain), job.gained = matrix(gained), job.squares = matrix(squares);
   }
 
-  void make_hidden(bool training) {
-    h = room(down.size(1));
-    if (training) z = room(expand.size(0)), inverse_rms = floats({rows}, h);
-    raw::run(h.device(), HiddenProductJob{matrix(gained), matrix(expand), layer.hidden(dropout), z_halves(), matrix(h),
-                                          matrix(squares), int(width), float(layer.eps), inverse_rms.data<float>()});
+  Tensor forward(Folded* next, bool training) {
+    if (layer.is_block() && training) inverse_rms = floats({rows}, down);
+    if (layer.is_block() && !is_chained) make_room_for_hidden(training);
+    const Tensor y = room(down.size(0));
+    OutputProductJob output{matrix(h), matrix(down), matrix(bias), matrix(x), matrix(y)};
+    if (next != nullptr) next->follow(output);
+    if (is_chained) {
+      raw::run(y.device(), ChainedProductsJob{hidden_job(), output, row_halves(expand, layer.gated())});
+    } else {
+      if (layer.is_block()) raw::run(y.device(), hidden_job());
+      raw::run(y.device(), output);
+    }
     squares = {};
+    return y;
   }
 
-  Tensor make_output(Folded* next) const {
-    const Tensor y = room(down.size(0));
-    OutputProductJob job{matrix(h), matrix(down), matrix(bias), matrix(x), matrix(y)};
-    if (next != nullptr) next->follow(job);
-    raw::run(y.device(), job);
-    return y;
+  // Leaves dz in z's place, and returns dx.
+  Tensor backward(const Tensor& dy, const Tensor& dgain_partials, const Tensor& dbias_partials) {
+    if (is_chained) make_room_for_hidden(true);
+    const Tensor along = is_chained ? Tensor() : row_sums(h.size(1)), dx = empty_like(dy);
+    const HiddenProductBackwardJob first{
+        matrix(dy), matrix(down), layer.hidden(dropout), z_halves(), inverse_rms.data<float>(), matrix(along)};
+    const OutputProductBackwardJob second{
+        matrix(z),  matrix(expand),         matrix(along),          matrix(x), matrix(gain), matrix(dy),
+        matrix(dx), matrix(dgain_partials), matrix(dbias_partials), int(width)};
+    if (is_chained) {
+      raw::run(dy.device(),
+               ChainedProductsBackwardJob{first, second, row_halves(expand, layer.gated()), matrix(gained), matrix(h)});
+    } else {
+      raw::run(dy.device(), first);
+      raw::run(dy.device(), second);
+    }
+    return dx;
+  }
+
+ private:
+  void make_room_for_hidden(bool with_z) {
+    h = room(down.size(1));
+    if (with_z) z = room(expand.size(0));
   }
 
   Halves z_halves() const { return z.defined() ? col_halves(z, layer.gated()) : Halves(); }
 
-  // Turns z into dz, and returns dx.
-  Tensor backward(const Tensor& dy, const Tensor& dgain_partials, const Tensor& dbias_partials) const {
-    const Tensor along = row_sums(h.size(1)), dx = empty_like(dy);
-    raw::run(dy.device(), HiddenProductBackwardJob{matrix(dy), matrix(down), layer.hidden(dropout), z_halves(),
-                                                   inverse_rms.data<float>(), matrix(along)});
-    raw::run(dy.device(),
-             OutputProductBackwardJob{matrix(z), matrix(expand), matrix(along), matrix(x), matrix(gain), matrix(dy),
-                                      matrix(dx), matrix(dgain_partials), matrix(dbias_partials), int(width)});
-    return dx;
+  HiddenProductJob hidden_job() const {
+    return {matrix(gained), matrix(expand),   layer.hidden(dropout),    z_halves(), matrix(h), matrix(squares),
+            int(width),     float(layer.eps), inverse_rms.data<float>()};
   }
 };
 
@@ -81,7 +105,7 @@ Gradients backward(std::vector<Folded> layers, const Tensor& given, const Shape&
   Tensor dy = resized(given, {layers[0].rows, layers[0].down.size(0)});
   const Tensor dbias_partials = layers[0].bias.defined() ? layers[0].col_sums() : Tensor();
   for (; !layers.empty() && layers.back().layer.is_block(); layers.pop_back()) {
-    const Folded& block = layers.back();
+    Folded& block = layers.back();
     const Layer& layer = block.layer;
     const Tensor dgain_partials = block.col_sums();
     const Tensor dx = block.backward(dy, dgain_partials, layers.size() == 2 ? dbias_partials : Tensor());
@@ -101,13 +125,13 @@ Gradients backward(std::vector<Folded> layers, const Tensor& given, const Shape&
 }
 
 // Blocks, after a plain Linear or not.
-Tensor run_folded(const Tensor& given, std::span<const Layer> given_layers) {
+Tensor run_folded(const Tensor& given, std::span<const Layer> given_layers, bool is_chained) {
   const int64_t rows = raw::rows_of(given);
   std::vector<Tensor> inputs{given};
   std::vector<Folded> layers;
   Padding padding;
   for (const Layer& layer : given_layers) {
-    layers.emplace_back(layer, rows, padding);
+    layers.emplace_back(layer, rows, is_chained, padding);
     inputs.insert(inputs.end(), {layer.gain, layer.weight, layer.is_block() ? layer.down : layer.bias});
   }
   padding.run(Overlap::start, true);
@@ -123,8 +147,7 @@ Tensor run_folded(const Tensor& given, std::span<const Layer> given_layers) {
   for (size_t i = 0; i < layers.size(); ++i) {
     Folded& now = layers[i];
     (now.layer.is_block() ? now.x : now.h) = x;
-    if (now.layer.is_block()) now.make_hidden(training);
-    x = now.make_output(i + 1 < layers.size() ? &layers[i + 1] : nullptr);
+    x = now.forward(i + 1 < layers.size() ? &layers[i + 1] : nullptr, training);
     if (!training) now.x = now.gained = now.h = {};
   }
 
@@ -135,16 +158,18 @@ Tensor run_folded(const Tensor& given, std::span<const Layer> given_layers) {
   });
 }
 
-}  // namespace
-
-Tensor folded_block(const Layer& block) { return run_folded(block.x, {&block, 1}); }
-
-// A last Linear has too few outputs for these kernels, and is planned by itself.
-Tensor folded_stack(const Layer& stack) {
-  if (stack.layers.back().is_block()) return run_folded(stack.x, stack.layers);
-  Layer last = stack.layers.back();
-  last.x = run_folded(stack.x, std::span(stack.layers).first(stack.layers.size() - 1));
+// A stack's last Linear has too few outputs for these kernels, and is planned by itself.
+Tensor run_block_or_stack(const Layer& layer, bool is_chained) {
+  if (!layer.is_stack()) return run_folded(layer.x, {&layer, 1}, is_chained);
+  if (layer.layers.back().is_block()) return run_folded(layer.x, layer.layers, is_chained);
+  Layer last = layer.layers.back();
+  last.x = run_folded(layer.x, std::span(layer.layers).first(layer.layers.size() - 1), is_chained);
   return run_best_path(last);
 }
+
+}  // namespace
+
+Tensor folded_products(const Layer& layer) { return run_block_or_stack(layer, false); }
+Tensor chained_products(const Layer& layer) { return run_block_or_stack(layer, true); }
 
 }  // namespace dl::fused

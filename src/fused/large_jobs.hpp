@@ -8,6 +8,13 @@
 
 namespace dl {
 
+// For day 10: the product, plus a bias of its own type in each row.
+struct BiasedProductJob {
+  static constexpr const char* name = "biased product";
+  ProductJob product;
+  Buffer bias;
+};
+
 // h is the hidden layer of z = x expand^T, and `slopes` gets h's derivatives by z.
 struct GatedProductJob {
   static constexpr const char* name = "gated product";
@@ -61,6 +68,26 @@ struct OutputProductBackwardJob {
   static constexpr const char* name = "output product backward";
   Matrix dz, expand, along, x, gain, dy, dx, dgain_partials, dbias_partials;
   int width;
+};
+
+// ---- Two of those jobs *chained* in one kernel, for narrow rows. What lay between them is left out: z, h and `along`.
+
+constexpr int widest_chain = 256;
+
+struct ChainedProductsJob {
+  static constexpr const char* name = "chained products";
+  HiddenProductJob first;
+  OutputProductJob second;
+  Halves expand;
+};
+
+// It makes z again from `gained`, and h with it. first.z only gets r dz.
+struct ChainedProductsBackwardJob {
+  static constexpr const char* name = "chained products backward";
+  HiddenProductBackwardJob first;
+  OutputProductBackwardJob second;
+  Halves expand;
+  Matrix gained, h;
 };
 
 // Where a weight's gradient goes: to memory, to its parameter's update, or both. Day 18's update needs `cols` to be a

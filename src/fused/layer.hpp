@@ -43,13 +43,14 @@ Tensor warpgroup_block(const Layer& layer);
 
 Tensor whole_stack(const Layer& stack);  // stack.cpp; the same goes for it
 
-// folded.cpp; and for these
-Tensor folded_stack(const Layer& stack);
-Tensor folded_block(const Layer& block);
+// folded.cpp; and for these, which take a block or a stack
+Tensor folded_products(const Layer& layer);
+Tensor chained_products(const Layer& layer);
 
 // separate.cpp
 Tensor separate_kernels(const Layer& layer);  // for any block, on any device
 Tensor gated_products(const Layer& layer);
+Tensor biased_product(const Layer& linear);
 LayerShape padded_shape(const Layer& layer, bool always);
 
 // fp8.cpp

@@ -57,6 +57,12 @@ bool pays(const Layer& layer) {
   return rules(layer.x.device()).at(kernels).pays(layer.shape());
 }
 
+// With an activation, day 10's own epilogue does both in one pass.
+bool biased_product_fits(const Layer& layer) {
+  const bool only_adds_bias = layer.bias.defined() && !layer.gain.defined() && layer.options.activation.is<Identity>();
+  return only_adds_bias && !layer.wide && has_kernels(layer, Kernels::biased_product, layer.shape(), 1 << 29);
+}
+
 bool gated_products_fit(const Layer& layer) {
   return has_kernels(layer, Kernels::gated_products, padded_shape(layer, true), 1 << 29);
 }
@@ -87,17 +93,17 @@ LayerShape folded_shape(const Layer& layer) {
   return {s.rows, width, round_up(s.hidden, 8), width, true, true, s.type};
 }
 
+template <Kernels kernels>
 bool folded_fits(const Layer& layer) {
   const std::span<const Layer> layers = layer.is_stack() ? std::span(layer.layers) : std::span(&layer, 1);
   return std::ranges::all_of(layers, has_plain_weights) && std::ranges::any_of(layers, &Layer::is_block) &&
-         has_kernels(layer, Kernels::folded_products, folded_shape(layer), 1 << 24);
+         has_kernels(layer, kernels, folded_shape(layer), 1 << 24);
 }
 
+template <Kernels kernels>
 bool folded_pays(const Layer& layer) {
-  return rules(layer.x.device()).at(Kernels::folded_products).pays(folded_shape(layer));
+  return (!layer.is_stack() || may_pass_days_by()) && rules(layer.x.device()).at(kernels).pays(folded_shape(layer));
 }
-
-bool folded_stack_pays(const Layer& stack) { return may_pass_days_by() && folded_pays(stack); }
 
 Tensor layer_by_layer(const Layer& stack) {
   Tensor x = stack.x;
@@ -136,20 +142,25 @@ struct Path {
   }
 };
 
+constexpr Kernels folded = Kernels::folded_products, chained = Kernels::chained_products;
+
 // clang-format off
 const Path paths[] = {
   {"whole stack",               For::stack,  20, stack_fits,                     stack_pays,                     whole_stack},
-  {"folded products",           For::stack,  18, folded_fits,                    folded_stack_pays,              folded_stack, "folded"},
+  {"chained products",          For::stack,  18, folded_fits<chained>,           folded_pays<chained>,           chained_products, "chained"},
+  {"folded products",           For::stack,  18, folded_fits<folded>,            folded_pays<folded>,            folded_products, "folded"},
   {"layer by layer",            For::stack,   0, always,                         always,                         layer_by_layer},
   {"fp8 products",              For::block,   0, wants_fp8,                      always,                         fp8_block},
   {"whole block on warpgroups", For::block,  18, fits<Kernels::warpgroup_block>, pays<Kernels::warpgroup_block>, warpgroup_block, "whole"},
   {"whole block",               For::block,  16, fits<Kernels::whole_block>,     pays<Kernels::whole_block>,     whole_block},
-  {"folded products",           For::block,  18, folded_fits,                    folded_pays,                    folded_block, "folded"},
+  {"chained products",          For::block,  18, folded_fits<chained>,           folded_pays<chained>,           chained_products, "chained"},
+  {"folded products",           For::block,  18, folded_fits<folded>,            folded_pays<folded>,            folded_products, "folded"},
   {"split-K block",             For::block,  15, fits<Kernels::split_k_block>,   pays<Kernels::split_k_block>,   split_k_block},
   {"gated products",            For::block,  18, gated_products_fit,             gated_products_pay,             gated_products},
   {"separate kernels",          For::block,  10, always,                         always,                         separate_kernels},
   {"tall linear",               For::linear, 16, fits<Kernels::tall_linear>,     pays<Kernels::tall_linear>,     tall_linear},
   {"tiled linear",              For::linear, 15, fits<Kernels::tiled_linear>,    pays<Kernels::tiled_linear>,    tiled_linear},
+  {"biased product",            For::linear, 10, biased_product_fits,            always,                         biased_product},
   {"primitive ops",             For::both,    0, always,                         always,                         primitive_ops},
 };
 // clang-format on

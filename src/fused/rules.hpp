@@ -18,11 +18,13 @@ struct LayerShape {
 enum class Kernels {
   tall_linear,
   tiled_linear,
+  biased_product,
   warpgroup_block,
   whole_block,
   split_k_block,
   gated_products,
   folded_products,
+  chained_products,
   stack,
   large_gradients,  // pays if a product should share a launch with others; `inputs` and `hidden` are its weight's sizes
   small_gradients,  // day 20's. `rows` and `inputs` are the most that any x has, and `hidden` counts the weights that

@@ -96,4 +96,17 @@ LayerShape padded_shape(const Layer& layer, bool always) {
 Tensor separate_kernels(const Layer& layer) { return run_block(layer, false); }
 Tensor gated_products(const Layer& layer) { return run_block(layer, true); }
 
+Tensor biased_product(const Layer& linear) {
+  const Tensor x = linear.x, weight = linear.weight, bias = linear.bias, y = output_of(linear);
+  const ProductJob product{raw::rows_of(x), y.size(-1), x.size(-1), x.buffer(), weight.buffer(), {},
+                           y.buffer(),      false,      true};
+  raw::run(x.device(), BiasedProductJob{product, bias.buffer()});
+  return record_layer(linear, y, [=](const Tensor& dy) -> Gradients {
+    return {x.tracks_grad() ? raw::times(dy, weight) : Tensor(),
+            {},
+            weight.tracks_grad() ? raw::transposed_times(dy, x, false) : Tensor(),
+            bias.tracks_grad() ? raw::sum_rows(dy) : Tensor()};
+  });
+}
+
 }  // namespace dl::fused

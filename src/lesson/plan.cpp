@@ -32,8 +32,9 @@ Plan plan_for(const Subject& subject) {
   const Sizes products = sizes({{7, 13, 5}, {128, 32, 128}, {130, 40, 72}, {257, 259, 261}});
   const Sizes layers = sizes({{7, 13, 5}, {19, 72, 40}, {257, 259, 261}});
   const Sizes blocks = sizes({{7, 13, 5}, {19, 40, 72}, {150, 72, 136}});
+  const int64_t widest = subject.version == "chained" ? 248 : 264;
   const Sizes large_blocks =
-      device == Device::cuda ? Sizes{{7, 13, 5}, {150, 72, 136}, {150, 264, 264}} : Sizes{{7, 13, 5}};
+      device == Device::cuda ? Sizes{{7, 13, 5}, {150, 72, 136}, {150, widest, 264}} : Sizes{{7, 13, 5}};
   const auto fitting = [&](int64_t width) { return std::min(width, check::widest_whole_block(driver(device).card)); };
   const Sizes whole_blocks = sizes({{7, 13, 5}, {19, fitting(40), 56}, {150, fitting(72), 136}});
 
@@ -82,6 +83,9 @@ Plan plan_for(const Subject& subject) {
       if (subject.version == "folded") return {{block}, large_blocks, bf16, compute,
                                                {{"gated block silu", {2048, 256, 512}, 3, 6, true},
                                                 {"gated block silu", {4096, 512, 1408}, 3, 6, true}}};
+      if (subject.version == "chained") return {{block}, large_blocks, bf16, compute,
+                                                {{"gated block silu", {32'768, 192, 384}, 3, 6, true},
+                                                 {"gated block silu", {32'768, 256, 512}, 3, 6, true}}};
       // Forward has the products for the gate and for up, and backward the one for dh.
       return {{block}, large_blocks, bf16, compute,
               {{"gated block silu", {4096, 1024, 2816}, 2, 1}, {"gated block silu", {8192, 4096, 14336}, 2, 1}}};

@@ -73,6 +73,12 @@ DL_INLINE void start_step(Accumulator<16, cols>& acc, uint64_t a, uint64_t b, bo
                                                       : DType::bf16);
 }
 
+template <typename T, K b_direction, int cols>
+DL_INLINE void start_step(Accumulator<16, cols>& acc, const Fragment& a, uint64_t b, bool adds) {
+  sim::multiply_in_shared(&acc.of[0][0][0], cols, {.words = a.words}, {b, b_direction == K::across}, adds,
+                          dtype_of<T>());
+}
+
 inline void begin_products() {}
 inline void end_products() {}
 template <int pending = 0>

@@ -1,6 +1,7 @@
 #include "simulator/matrices.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "math/number.hpp"
 #include "simulator/machine.hpp"
@@ -76,11 +77,24 @@ struct SharedProduct {
   bool adds;
 };
 
+// One row of an `a` that is in the registers of a warp's lanes.
+template <typename T, int depth>
+void read_fragments(void* const* records, int row, float (&numbers)[depth]) {
+  constexpr int per_word = depth / 8;
+  for (int k = 0; k < depth; ++k) {
+    const uint32_t* words = static_cast<SharedProduct*>(records[row % 8 * 4 + k / per_word % 4])->a.words;
+    numbers[k] = float(same_bits<std::array<T, per_word>>(words[k / (depth / 2) * 2 + row / 8])[k % per_word]);
+  }
+}
+
 template <typename A, typename B = A, int depth = 32 / sizeof(A)>
 void combine_shared_products(void* const* records) {
   const SharedProduct& product = *static_cast<SharedProduct*>(records[0]);
   float a[16][depth], column[depth];
-  for (int row = 0; row < 16; ++row) read_operand<A>(product.a, thread_index.x % 128 / 32 * 16 + row, a[row]);
+  for (int row = 0; row < 16; ++row) {
+    product.a.words != nullptr ? read_fragments<A>(records, row, a[row])
+                               : read_operand<A>(product.a, thread_index.x % 128 / 32 * 16 + row, a[row]);
+  }
   for (int col = 0; col < product.cols; ++col) {
     read_operand<B>(product.b, col, column);
     for (int row = 0; row < 16; ++row) {

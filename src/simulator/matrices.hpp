@@ -15,6 +15,7 @@ void multiply_matrices(float (&acc)[4], const uint32_t (&a)[4], uint32_t b_low, 
 struct SharedOperand {
   uint64_t bits;
   bool k_runs_across;
+  const uint32_t* words = nullptr;  // instead, this lane's fragment of an `a` that is in registers
 };
 void multiply_in_shared(float* acc, int cols, SharedOperand a, SharedOperand b, bool adds, DType type);
 
