@@ -76,8 +76,8 @@ TEST_ON_GPUS("day 20d leaves a long batch to day 15") {
   CHECK(jobs_of_step({449, 8, 8, 8, 0, 2}, device) ==
         std::vector<std::string>{WeightGradientsJob::name, UpdateJob::name});
   const Rule& rule = rules(device).at(Kernels::small_gradients);
-  CHECK(rule.fits({.rows = 4096, .type = DType::bf16}));
-  CHECK_FALSE(rule.fits({.rows = 4097, .type = DType::bf16}));
+  CHECK(rule.fits({.rows = 2048, .type = DType::bf16}));
+  CHECK_FALSE(rule.fits({.rows = 2049, .type = DType::bf16}));
   CHECK_FALSE(rule.fits({.inputs = 1 << 24, .type = DType::bf16}));
 }
 

@@ -119,10 +119,13 @@ HOST_DEVICE C quick_sqrt(C x) {
 // Rounding a double to a float and then to a small float could round twice the same way. Setting the float's last bit
 // whenever it is inexact keeps the second rounding honest.
 HOST_DEVICE float round_to_odd(double value) {
+#ifdef __CUDA_ARCH__
+  const float toward_zero = __double2float_rz(value);
+#else
   const auto nearest = static_cast<float>(value);
-  if (nearest == value || value != value) return nearest;
-  const uint32_t toward_zero = same_bits<uint32_t>(nearest) - (std::fabs(nearest) > std::fabs(value) ? 1 : 0);
-  return same_bits<float>(toward_zero | 1);
+  const auto toward_zero = same_bits<float>(same_bits<uint32_t>(nearest) - (std::fabs(nearest) > std::fabs(value)));
+#endif
+  return same_bits<float>(same_bits<uint32_t>(toward_zero) | (toward_zero != value));
 }
 
 // Floats round to nearest, ties to even. Integers drop the fraction, stop at their limits, and take NaN as 0.
