@@ -156,6 +156,26 @@ TEST_ON(cpu, "a transpose of several tiles puts each element in its place") {
   }
 }
 
+TEST_ON(cpu, "a row's last vector neither drops nor repeats an element") {
+  for (int64_t cols = 1; cols <= 50; ++cols) {
+    const Tensor spread = Tensor::from({1, 2, 3}, {3, 1}) * (arange(cols, DType::f32) + 1);
+    const auto total = static_cast<double>(cols * (cols + 1) / 2);
+    CHECK(sum(spread, 1).values() == Values{total, 2 * total, 3 * total});
+  }
+}
+
+TEST_CASE("the CPU's own exponential has a float's precision, down to 0") {
+  double worst = 0;  // in units of the last place
+  for (int i = 0; i < 110'000; ++i) {
+    const float x = -0.001F * static_cast<float>(i), want = std::exp(x);
+    worst = std::max(worst, std::fabs(exp_of_negative(x) - std::exp(double{x})) / (std::nextafter(want, 2.F) - want));
+  }
+  CHECK(worst < 1.5);
+  CHECK(exp_of_negative(0.F) == 1);
+  CHECK(exp_of_negative(-INFINITY) == 0);
+  CHECK(std::isnan(exp_of_negative(NAN)));
+}
+
 TEST_ON(cpu, "an f64 product is the sum of its terms, with whole tiles and with ragged ones") {
   for (const auto& [m, n, k] : {std::array<int64_t, 3>{6, 8, 1}, {5, 9, 3}, {13, 7, 4}, {43, 29, 700}}) {
     const Tensor a = uniform({m, k}, -1, 1, DType::f64), b = uniform({k, n}, -1, 1, DType::f64);

@@ -27,6 +27,12 @@ void for_each_row_piece(int64_t rows, int64_t cols, const std::function<void(int
   });
 }
 
+std::pmr::memory_resource& long_rows() {
+  thread_local std::pmr::unsynchronized_pool_resource pool(
+      {.max_blocks_per_chunk = 4, .largest_required_pool_block = 4 << 20});
+  return pool;
+}
+
 void convert_run(Buffer from, Buffer to, int64_t count) {
   if (from.type != compute_type(from.type) && to.type != compute_type(to.type)) {  // by way of a float or a double
     return with_compute_type(from.type, [&]<typename C>(C) {

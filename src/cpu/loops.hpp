@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <functional>
 #include <memory>
+#include <memory_resource>
 #include <numeric>
 #include <vector>
 
@@ -35,6 +36,9 @@ void for_each_row_piece(int64_t rows, int64_t cols, const std::function<void(int
 
 void convert_run(Buffer from, Buffer to, int64_t count);
 
+// This thread's memory for copies of long rows. malloc() would give it back to the system after each row.
+std::pmr::memory_resource& long_rows();
+
 // `count` elements of a buffer, as C. If it holds another type, they are converted into a copy first. So each
 // loop is written, and compiled, for float and double alone.
 template <typename C>
@@ -42,22 +46,21 @@ class Window {
  public:
   Window(Buffer buffer, int64_t first, int64_t count) : place_(buffer ? buffer + first : buffer), count_(count) {
     if (!buffer || buffer.type == dtype_of<C>()) return;
-    if (count > piece) large_.reset(new C[count + 16]);
-    data_ = large_ ? aligned(large_.get()) : small_;
+    data_ = count > piece ? static_cast<C*>(long_rows().allocate(count * sizeof(C), 64)) : small_;
+  }
+  Window(const Window&) = delete;
+  ~Window() {
+    if (is_copy() && count_ > piece) long_rows().deallocate(data_, count_ * sizeof(C), 64);
   }
   C& operator[](int64_t i) const { return data_[i]; }
   C* data() const { return data_; }
   bool is_copy() const { return data_ != place_.data; }
 
  protected:
-  // The next multiple of 64 bytes, so that no vector lies across two cache lines.
-  static C* aligned(C* at) { return at + -reinterpret_cast<uintptr_t>(at) % 64 / sizeof(C); }
-
   Buffer place_;
   int64_t count_;
   C* data_ = place_.as<C>();
-  std::unique_ptr<C[]> large_;
-  alignas(64) mutable C small_[piece];  // to allocate a short row takes longer than to convert it
+  alignas(64) mutable C small_[piece];  // on 64 bytes, so that no vector lies across two cache lines
 };
 
 template <typename C>
@@ -83,21 +86,34 @@ __attribute__((flatten)) void each(int64_t count, Body body) {
   for (int64_t i = 0; i < count; ++i) body(i);
 }
 
+// What is left after a loop's whole vectors is done one at a time, and in a short row that is most of the work. So
+// this one's last vector overlaps the one before. The body must not mind being repeated.
+constexpr int64_t lanes = 16;
+template <typename Body>
+__attribute__((flatten)) void each_at_least_once(int64_t count, Body body) {
+  if (count < lanes) return each(count, body);
+  for (int64_t i = 0; i < count; i += lanes) {
+    each(lanes, [&, first = std::min(i, count - lanes)](int64_t lane) { body(first + lane); });
+  }
+}
+
 // The sum of term(i) for i below `count`. Each addition to a running sum waits for the one before, so the terms are
-// dealt out to many sums, which lie side by side in vectors.
+// dealt out to many sums, which lie side by side in vectors. It too may ask for a term twice.
 template <typename C, typename Term>
 __attribute__((flatten)) C sum_of(int64_t count, Term term) {
-  constexpr int64_t lanes = 16;
-  const int64_t whole = count / lanes * lanes;
-  C rest = 0;
-  for (int64_t i = whole; i < count; ++i) rest += term(i);
-  if (whole == 0) return rest;
-  C sums[lanes] = {};
-  for (int64_t i = 0; i < whole; i += lanes) each(lanes, [&](int64_t lane) { sums[lane] += term(i + lane); });
+  C sums[lanes], sum = 0;
+  for (int64_t i = 0; count < lanes && i < count; ++i) sum += term(i);
+  if (count < lanes) return sum;
+  const int first = int((count - 1) % lanes) + 1;  // this many of the first vector count, and whole vectors follow
+  each(lanes, [&](int64_t lane) {
+    const C value = term(lane);
+    sums[lane] = int(lane) < first ? value : 0;
+  });
+  for (int64_t i = first; i < count; i += lanes) each(lanes, [&](int64_t lane) { sums[lane] += term(i + lane); });
 #pragma GCC unroll 4
   for (int64_t half = lanes / 2; half > 0; half /= 2)
     each(half, [&](int64_t lane) { sums[lane] += sums[half + lane]; });
-  return sums[0] + rest;
+  return sums[0];
 }
 
 // NaN if any of them is. Each comparison waits for the one before, so the line is first folded in two. The halves are

@@ -19,7 +19,7 @@ std::vector<RowSoftmax<C>> softmax_of_rows(const C* x, int64_t rows, int64_t col
     const C largest = measured[r].largest = largest_of(x + at, cols);
     each(cols, [&](int64_t i) { probability[at + i] = x[at + i] - largest; });
   }
-  each(rows * cols, [&](int64_t i) { probability[i] = std::exp(probability[i]); });
+  each(rows * cols, [&](int64_t i) { probability[i] = exp_of_negative(probability[i]); });
   for (int64_t r = 0, at = 0; r < rows; ++r, at += cols) {
     const C total = sum_of<C>(cols, [&](int64_t i) { return probability[at + i]; });
     each(cols, [&](int64_t i) { probability[at + i] /= total; });

@@ -24,7 +24,8 @@ void move_line(Word* to, int64_t to_stride, const Word* from, int64_t from_strid
   if (to_stride == 1 && from_stride == 1) return static_cast<void>(memmove(to, from, count * sizeof(Word)));
   Word first;
   memcpy(&first, from, sizeof(Word));
-  if (to_stride == 1 && from_stride == 0) return each(count, [=](int64_t i) { memcpy(to + i, &first, sizeof(Word)); });
+  if (to_stride == 1 && from_stride == 0)
+    return each_at_least_once(count, [=](int64_t i) { memcpy(to + i, &first, sizeof(Word)); });
   for (int64_t i = 0; i < count; ++i) memcpy(to + i * to_stride, from + i * from_stride, sizeof(Word));
 }
 
@@ -42,12 +43,13 @@ struct Piece {
 
   // Calls body(offset in the operand, elements before it in the piece, length) for each line of the last axis.
   template <typename Body>
-  void each_line(const Strided& operand, Body body) const {
-    const int64_t cols = extents.sizes[extents.rank - 1];
-    for (int64_t done = 0, row = first / cols, col = first % cols; done < count; done += cols - col, ++row, col = 0) {
-      const int64_t offset = extents.rank == 2 ? row * operand.strides[0] + col * operand.strides[1]  // no division
-                                               : operand.offset(extents, first + done);
-      body(offset, done, std::min(cols - col, count - done));
+  __attribute__((flatten)) void each_line(const Strided& operand, Body body) const {
+    const int64_t cols = extents.sizes[extents.rank - 1], end = count, down = operand.strides[0],
+                  across = operand.strides[1];
+    const bool is_matrix = extents.rank == 2;  // then no line needs a division
+    for (int64_t done = 0, row = first / cols, col = first % cols; done < end; done += cols - col, ++row, col = 0) {
+      body(is_matrix ? row * down + col * across : operand.offset(extents, first + done), done,
+           std::min(cols - col, end - done));
     }
   }
 
@@ -55,8 +57,8 @@ struct Piece {
   void move(const Strided& operand, Buffer run, bool to_run) const {
     const int64_t stride = operand.strides[extents.rank - 1];
     with_word(run.type, [&]<typename Word>(Word) {
-      each_line(operand, [&](int64_t offset, int64_t done, int64_t length) {
-        Word *line = operand.buffer.as<Word>() + offset, *dense = run.as<Word>() + done;
+      each_line(operand, [=, words = operand.buffer.as<Word>()](int64_t offset, int64_t done, int64_t length) {
+        Word *line = words + offset, *dense = run.as<Word>() + done;
         to_run ? move_line(dense, 1, line, stride, length) : move_line(line, stride, dense, 1, length);
       });
     });

@@ -27,12 +27,14 @@ bool update_run(const UpdatePlan<C> plan, Rule rule, const UpdateSlot& slot, int
   const C* gradient = static_cast<C*>(slot.gradient) + first;
   // By way of copies, or the compiler would store only the lanes that moved, which takes AMD's AVX2 three times as
   // long.
-  const int refused = sum_of<int>(count, [=](int64_t i) {
+  int refused = 0;
+#pragma omp simd reduction(| : refused)
+  for (int64_t i = 0; i < count; ++i) {
     C w = weight[i], m = mean[i], s = square[i];
     const bool moved = plan.move(rule, w, gradient[i], m, s);
     weight[i] = w, mean[i] = m, square[i] = s;
-    return !moved;
-  });
+    refused |= moved ? 0 : -1;
+  }
   if (slot.copy) convert_run({weight, dtype_of<C>()}, slot.copy + first, count);
   return refused == 0;
 }

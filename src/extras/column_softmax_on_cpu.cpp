@@ -19,7 +19,7 @@ void softmax_of_columns(const ColumnSoftmaxJob& job, int64_t first, int64_t n) {
     each(n, [&](int64_t i) { largest[i] = math::Maximum{}.value(largest[i], x[i]); });
   });
   each_row([&](int64_t at, C* e) {
-    each(n, [e, top = largest.data()](int64_t i) { e[i] = std::exp(e[i] - top[i]); });
+    each(n, [e, top = largest.data()](int64_t i) { e[i] = exp_of_negative(e[i] - top[i]); });
     each(n, [&](int64_t i) { total[i] += e[i]; });
     const Input<C> dy(job.dy, at, n);
     if (job.dy && job.log) each(n, [&](int64_t i) { pull_total[i] += dy[i]; });

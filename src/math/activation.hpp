@@ -1,6 +1,7 @@
 // The activations, each beside its derivative. C is the compute type: float or double.
 #pragma once
 
+#include "math/exponential.hpp"
 #include "math/one_of.hpp"
 
 namespace dl {
@@ -14,7 +15,7 @@ struct Odds {
 
 template <typename C>
 HOST_DEVICE Odds<C> odds(C x) {
-  const C e = std::exp(-std::fabs(x));
+  const C e = exp_of_negative(-std::fabs(x));
   const C larger = 1 / (1 + e);
   const C smaller = e * larger;
   return {x >= 0 ? larger : smaller, x >= 0 ? smaller : larger};
@@ -32,7 +33,7 @@ HOST_DEVICE Bell<C> bell(C x) {
   // A CPU's erfc() is slow in vectors. The tail beyond |x| is the density times a smooth function, *Mills' ratio*,
   // which this polynomial gives to a float's precision. It was fitted for the least relative error up to |x| = 14.5.
   if constexpr (std::is_same_v<C, float>) {
-    const C density = 0.39894228F * std::exp(-x * x / 2), t = 3 / (3 + std::fabs(x));
+    const C density = 0.39894228F * exp_of_negative(-x * x / 2), t = 3 / (3 + std::fabs(x));
     const C high = -0.1282017F + t * (0.5404109F + t * (-0.6723506F + t * (0.3210266F + t * -0.05625307F)));
     const C tail = density * t * (0.3332724F + t * (0.33475107F + t * (0.28233826F + t * (0.29832038F + t * high))));
     return {x < 0 ? tail : 1 - tail, density};
