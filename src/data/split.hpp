@@ -24,7 +24,7 @@ struct RowFacts {
 };
 
 struct Split {
-  Rows train, test;
+  Rows train, test;  // both rise, or both fall
   Strings notes;
 };
 

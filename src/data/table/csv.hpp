@@ -21,7 +21,9 @@ struct CsvRows {
   std::string_view cell(const Row& row, size_t column) const {
     if (column >= row.cells) return {};
     const size_t start = starts[row.first_cell + column];
-    return trimmed({text.data() + start, starts[row.first_cell + column + 1] - start - 1});
+    const std::string_view whole(text.data() + start, starts[row.first_cell + column + 1] - start - 1);
+    const auto shows = [](char c) { return c > ' ' && c <= '~'; };
+    return !whole.empty() && shows(whole.front()) && shows(whole.back()) ? whole : trimmed(whole);
   }
 
   size_t used_width(const Row& row) const;  // up to its last cell that is not empty

@@ -28,10 +28,8 @@ void note_cells(const Encoding& encoding, const Oddities& oddities, int64_t Oddi
   if (cells > 0) notes.push_back(fmt::format("{} {}, in {}", counted(cells, "cell"), what, columns.substr(2)));
 }
 
-// The features of a number, date or time that come after its first.
+// The features of a number, date or time that come after its ramps.
 void write_rest(const Column& column, double value, double* features) {
-  write_ramps(column, std::isnan(value) ? column.center : value, features);
-  features += column.ramps();
   if (column.flags_missing) *features++ = std::isnan(value);
   if (std::isnan(value)) return;
   if (column.hour) features[hour_of(value)] = 1, features += 24;
@@ -48,13 +46,13 @@ int hour_of(double days) { return cycle(std::floor(24 * days + 1e-6), 24); }
 int weekday_of(double days) { return cycle(std::floor(days) + 3, 7); }  // 1970 began on a Thursday
 
 // With a ramp for each stretch of the range, even the first Linear can bend at every edge.
-void write_ramps(const Column& column, double x, double* features) {
-  const double* edges = column.edges.data();
-  const int64_t ramps = column.ramps();
+void write_ramp(const Column& column, int64_t ramp, std::span<const double> values, double* features, int64_t stride) {
+  const double low = column.edges[ramp], high = column.edges[ramp + 1], center = column.center, *x = values.data();
+  const int64_t count = std::ssize(values);
 #pragma omp simd
-  for (int64_t i = 0; i < ramps; ++i) {
-    const double part = (x - edges[i]) / (edges[i + 1] - edges[i]);
-    features[i] = x <= edges[i] ? 0 : x >= edges[i + 1] ? 1 : part;
+  for (int64_t k = 0; k < count; ++k) {
+    const double value = std::isnan(x[k]) ? center : x[k], part = (value - low) / (high - low);
+    features[k * stride] = value <= low ? 0 : value >= high ? 1 : part;
   }
 }
 
@@ -145,8 +143,9 @@ Oddities::Counts FeatureWriter::write_numbers(size_t i, const Rows& rows, double
     const int64_t is_far = value < low - margin || value > high + margin ? 1 : 0;
     far += is_far, far_in_row[k] += is_far;
   }
-  if (column.features() > 1) {
-    for (int64_t k = 0; k < count; ++k) write_rest(column, values[k], raw + k * width + 1);
+  for (int64_t ramp = 0; ramp < column.ramps(); ++ramp) write_ramp(column, ramp, values, raw + 1 + ramp, width);
+  if (const int64_t written = 1 + column.ramps(); column.features() > written) {
+    for (int64_t k = 0; k < count; ++k) write_rest(column, values[k], raw + k * width + written);
   }
   return {.missing = missing, .far = far};
 }

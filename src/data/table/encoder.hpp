@@ -55,8 +55,8 @@ class FeatureWriter {
   std::vector<std::vector<int32_t>> category_of_word_;
 };
 
-// Writes the ramps of `x` over zeros.
-void write_ramps(const Column& column, double x, double* features);
+// Writes one of the column's ramps for each value, `stride` features apart.
+void write_ramp(const Column& column, int64_t ramp, std::span<const double> values, double* features, int64_t stride);
 
 int hour_of(double days);
 int weekday_of(double days);  // Monday is 0

@@ -1,6 +1,7 @@
 #include "data/table/fit.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "data/input_file.hpp"
@@ -100,13 +101,10 @@ Scaling fit_numbers(Column& column, std::span<const double> values, const Rows& 
 
   // The ramps are centred, and scaled so that together they weigh about as much as one feature.
   Scaling scaling{std::vector<double>(column.features()), std::vector<double>(column.features(), 1)};
-  std::vector<double> features(column.features());
-  for (const double value : sample) {
-    write_ramps(column, value, features.data() + 1);
-    for (int64_t k = 1; k <= column.ramps(); ++k) scaling.means[k] += features[k];
-  }
+  std::vector<double> ramp(sample.size());
   for (int64_t k = 1; k <= column.ramps(); ++k) {
-    scaling.means[k] /= static_cast<double>(sample.size());
+    write_ramp(column, k - 1, sample, ramp.data(), 1);
+    scaling.means[k] = std::accumulate(ramp.begin(), ramp.end(), 0.0) / static_cast<double>(sample.size());
     scaling.deviations[k] = std::sqrt(column.ramps()) / 2;
   }
   return scaling;

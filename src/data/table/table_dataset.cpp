@@ -141,8 +141,10 @@ void add_examples(const LabelledTable& labelled, const Split& split, const DataO
       const int64_t first = std::ssize(rows) * step / steps, count = std::ssize(rows) * (step + 1) / steps - first;
       const int64_t width = features.size(1);
       writer.write(rows.subspan(first, count), features.view({count, width}, first * width), oddities);
-      for (const int64_t row : rows.subspan(first + count))
-        lowest_left = std::min(lowest_left, row), highest_left = std::max(highest_left, row);
+      if (const auto left = rows.subspan(first + count); !left.empty()) {
+        lowest_left = std::min({lowest_left, left.front(), left.back()});
+        highest_left = std::max({highest_left, left.front(), left.back()});
+      }
       return rows.subspan(first, count);
     };
     advance(split.train, train.features, in_train);
