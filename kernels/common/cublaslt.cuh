@@ -29,7 +29,7 @@ inline cublasLtHandle_t library() {
   return handle;
 }
 
-// It is not in the workspace, which would then double from this size whenever a launcher wanted a little more.
+// It is not in the workspace, which would then grow from this size whenever a launcher wanted a little more.
 inline void* library_scratch() {
   Driver& own = driver(this_device);
   if (own.library_scratch == nullptr) own.library_scratch = own.hold(library_bytes);

@@ -46,10 +46,10 @@ std::function<double()> Driver::time(const std::function<void()>& work) {
   return [elapsed] { return elapsed.count(); };
 }
 
-// An outgrown workspace is kept, since a captured graph may point into it. Doubling keeps them few.
+// An outgrown workspace is kept, since a captured graph may point into it. Growing by half keeps them few.
 void* Driver::workspace(size_t bytes) {
   if (bytes <= workspace_size_) return workspace_;
-  const size_t size = std::max({bytes, 2 * workspace_size_, size_t{1} << 20});
+  const size_t size = std::max({bytes, workspace_size_ * 3 / 2, size_t{1} << 20});
   workspace_ = hold(size);
   workspace_size_ = size;
   return workspace_;
