@@ -126,14 +126,16 @@ bool launch_next_key(const NextKeyJob& job) {
 
 // A block takes `block_rows` rows of the batch, from `top` on, and its thread t finds the source of row t. Then its
 // teams take a row each, again and again, with N columns to a thread and the loads of `at_once` rows in flight. Past
-// the last row they load that one again. `From` is the features' type, and T that of x.
+// the last row they load that one again. `parts` blocks share the same rows, and take turns at their columns. `From` is
+// the features' type, and T that of x.
 template <typename From, typename T, int N, int at_once>
-__global__ void gather_rows(GatherJob job, int team, int block_rows, unsigned* tickets) {
+__global__ void gather_rows(GatherJob job, int team, int block_rows, int parts, unsigned* tickets) {
   auto* sources = shared_memory<const From*>();
-  const int64_t top = int64_t{blockIdx.x} * block_rows;
+  const int64_t top = int64_t{blockIdx.x / parts} * block_rows;
+  const int part = blockIdx.x % parts;
   const auto rows = static_cast<int>(min(job.batch - top, int64_t{block_rows})), cols = static_cast<int>(job.cols);
   const int first_row = per_team(threadIdx.x, team), teams = per_team(block_size, team);
-  const int first_col = (threadIdx.x - first_row * team) * N;
+  const int first_col = (threadIdx.x - first_row * team + part * team) * N;
   const bool finds_row = static_cast<int>(threadIdx.x) < rows;
   wait_for_previous_kernel();
   const DataPosition position = *job.position;
@@ -142,10 +144,10 @@ __global__ void gather_rows(GatherJob job, int team, int block_rows, unsigned* t
   __syncthreads();
   // These two are asked for now and used at the end, so that the block waits for memory only once more.
   const unsigned ticket = threadIdx.x == 0 ? draw_ticket(tickets) : gridDim.x;  // no real ticket is gridDim.x
-  const bool has_target = finds_row && job.target_words > 0;
+  const bool has_target = finds_row && part == 0 && job.target_words > 0;
   const uint32_t first_word = has_target ? job.targets[source * job.target_words] : 0;
   T* out = job.x.as<T>() + top * cols;
-  for (int col = first_col; col < cols; col += team * N) {
+  for (int col = first_col; col < cols; col += parts * team * N) {
     const auto mean = load_aligned<N>(job.mean.as<float>() + col), scale = load_aligned<N>(job.scale.as<float>() + col);
     for (int row = first_row; row < rows; row += at_once * teams) {
       Vec<float, N> x[at_once];
@@ -166,7 +168,8 @@ __global__ void gather_rows(GatherJob job, int team, int block_rows, unsigned* t
 }
 
 // Rows that allow it go 8 elements at a time. A block takes enough rows for all its teams, up to 4 for each once an SM
-// has 2 blocks, and more once it has 8. If a team then has 16 narrow rows or more, it asks for 16 at once.
+// has 2 blocks, and more once it has 8. If a team then has 16 narrow rows or more, it asks for 16 at once. Each turn
+// along a row waits for memory, so a small batch gives each turn a block of its own.
 template <typename From, typename T>
 void launch_gather_as(const GatherJob& job) {
   const bool wide = job.cols % 8 == 0 && is_aligned(job.features.data, 16) && is_aligned(job.mean.data, 16) &&
@@ -175,8 +178,10 @@ void launch_gather_as(const GatherJob& job) {
   const auto rows_for = [&](int blocks) { return team_for(job.batch / (blocks * card().multiprocessors), block_size); };
   const int teams = block_size / team, block_rows = max(teams, max(min(4 * teams, rows_for(2)), rows_for(8)));
   const auto narrow = block_rows * team >= 16 * block_size ? gather_rows<From, T, 1, 16> : gather_rows<From, T, 1, 4>;
-  launch(wide ? gather_rows<From, T, 8, 4> : narrow, dim3(divide_up(job.batch, block_rows)),
-         Block(block_size, block_rows * sizeof(From*)).overlapping(), job, team, block_rows,
+  const int64_t blocks = divide_up(job.batch, block_rows), turns = divide_up(job.cols, team * (wide ? 8 : 1));
+  const int parts = max(min(turns, 4 * card().multiprocessors / blocks), int64_t{1});
+  launch(wide ? gather_rows<From, T, 8, 4> : narrow, dim3(blocks * parts),
+         Block(block_size, block_rows * sizeof(From*)).overlapping(), job, team, block_rows, parts,
          driver(this_device).tickets);
 }
 

@@ -11,6 +11,7 @@ __device__ inline void produce_forward(const Stack& job, const StackMaps& maps, 
 #pragma unroll 1
   for (int i = 0; i < job.count; ++i) {
     const StackLayer& layer = job.layers[i];
+    if (layer.is_padded) wait_and_hold_next_kernel();  // its weights are copies, which the kernel before makes
 #pragma unroll 1
     for (int unit = first_unit(); is_own_unit(unit, layer.hidden.units); unit += unit_step) {
       if (layer.expand) panels.load_expand(maps.expand[i], layer.hidden, unit);

@@ -13,6 +13,7 @@ struct Stacked {
   raw::Dropout dropout;
   int64_t rows, width, units;
   Tensor expand, down;  // with aligned rows
+  bool is_padded = false;
   Tensor x, normed, z, h, inverse_rms, dy, dz, partial_sums;
 
   Stacked(const Layer& layer, int64_t rows, Padding& padding)
@@ -22,7 +23,9 @@ struct Stacked {
         width(layer.weight.size(is_first_linear() ? 0 : 1)),
         units(layer.is_block() ? layer.down.size(1) : layer.weight.size(is_first_linear() ? 1 : 0)) {
     const auto aligned = [&](const Tensor& weight) {
-      return padded_weight(padding, weight, with_aligned_rows(weight));
+      const Tensor result = padded_weight(padding, weight, with_aligned_rows(weight));
+      is_padded |= result.storage() != weight.storage();
+      return result;
     };
     (is_first_linear() ? down : expand) = aligned(layer.weight);
     if (layer.is_block()) down = aligned(layer.down);
@@ -64,7 +67,8 @@ struct Stacked {
             dz.data<void>(),
             z.data<void>(),
             inverse_rms.data<float>(),
-            partial_sums.data<float>()};
+            partial_sums.data<float>(),
+            is_padded};
   }
 
   // Those of the gain, the weight, and the bias or down.
@@ -109,7 +113,8 @@ Tensor whole_stack(const Layer& stack) {
     layers.emplace_back(layer, raw::rows_of(x), padding);
     inputs.insert(inputs.end(), {layer.gain, layer.weight, layer.is_block() ? layer.down : layer.bias});
   }
-  padding.run(Overlap::start, true);
+  // Outside a replayed step a copy may be kept, and then another kernel could read it early.
+  padding.run(capture::current() != 0 ? Overlap::both_ends : Overlap::start, true);
   for (Stacked& layer : layers) {
     if (is_recorded(inputs)) layer.make_room_for_forward();
   }

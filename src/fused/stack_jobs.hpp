@@ -24,6 +24,8 @@ struct StackLayer {
   void* z;              // in the kernels' own order, with the units of each half rounded up to 64
   float* inverse_rms;   // for each thread of the kernel, so 4 * stack_blocks for each row
   float* partial_sums;  // of the gradient of the gain, or of a first Linear's bias: a row for every 8 rows
+
+  bool is_padded;  // a weight is a copy, which the previous kernel may still be making
 };
 
 // x and y are the first layer's input and the last one's output, which is f32 after a Linear. dx and dy are their
