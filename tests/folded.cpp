@@ -1,4 +1,5 @@
 // Day 18's folded and chained products, and its wide tiles.
+#include "fused/rules.hpp"
 #include "model_support.hpp"
 
 using namespace dl;
@@ -62,6 +63,16 @@ TEST_ON_GPUS("chained products are right at both widths, gated or not") {
                          {17, 12, 256, 40, 1, 2, false, 0.25, Activation::softplus}}) {
     check_model(m, device, Precision::bf16, "18=chained", {{"chained products backward", m.depth}});
   }
+}
+
+TEST_ON_GPUS("chained products leave wider rows, and more units than dropout can count, to others") {
+  if (!has_stack(device)) return;
+  const auto fits = [&](int64_t rows, int64_t width) {
+    return rules(device).at(Kernels::chained_products).fits({rows, width, 1024, width, true, true, DType::bf16});
+  };
+  CHECK(fits((1 << 22) - 1, 256));
+  CHECK_FALSE(fits(1 << 22, 256));
+  CHECK_FALSE(fits(128, 264));
 }
 
 TEST_ON(cuda, "chained products are right on a whole card, and the planner takes them") {

@@ -17,7 +17,8 @@ bool launch_library(const ProductJob& job) {
   return job.k > 0 && size_of(job.a.type) > 1 && multiply(job, operands_of(job));
 }
 
-// The library has a few epilogues of its own, and with one for the bias a Linear needs no second kernel.
+// The library has a few epilogues of its own, and with one for the bias a Linear needs no second kernel. Only
+// `--kernels best` asks for this job, so ./lesson 10 does not check it.
 bool multiply_with_bias(const BiasedProductJob& job) {
   Operands operands = operands_of(job.product);
   operands.bias = job.bias.data;

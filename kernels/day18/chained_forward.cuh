@@ -24,7 +24,7 @@ using RoundedPatch = HeldRows<32>;
 
 __device__ __forceinline__ RoundedPatch rounded_patch(const Vec<float, 16>& values) {
   RoundedPatch patch;
-  for (int run = 0; run < 2; ++run) patch.squares[run][0] = fragment_of<Number>(values, run);
+  for (int i = 0; i < 2; ++i) patch.squares[i][0] = fragment_of<Number>(values, i);
   return patch;
 }
 
@@ -125,10 +125,10 @@ __device__ __forceinline__ HiddenUnits<16> chunk_of(const PanelBox* gained, cons
 
 // ---- Forward
 
-// Four lanes share the partial sums of a row, of which there are at most eight.
+// Four lanes share the partial sums of a row, one for each 32 columns and so at most eight.
 __device__ RowFactors inverse_rms_at(const HiddenProductJob& job, int top) {
-  const auto partial = [&](int strip) {
-    return load_per_row(job.squares.row<float>(strip), top, strip < job.squares.rows ? job.gained.rows : 0);
+  const auto partial = [&](int i) {
+    return load_per_row(job.squares.row<float>(i), top, i < job.squares.rows ? job.gained.rows : 0);
   };
   RowFactors r = partial(threadIdx.x % 4);
   r += partial(threadIdx.x % 4 + 4);
@@ -158,7 +158,7 @@ __device__ __forceinline__ void take_tile(const ChainedProductsJob& job, PanelTa
       panels.free_oldest();
       if (chunk == 1 && is_last) panels.free_rows();
       const auto values = z.forward(layer, key, UnitIndex{top, unit + chunk * chunk_units, layer.units});
-      for (int run = 0; run < 2; ++run) h.squares[2 * chunk + run][0] = fragment_of<Number>(values, run);
+      for (int i = 0; i < 2; ++i) h.squares[2 * chunk + i][0] = fragment_of<Number>(values, i);
     }
     const PanelBox* down = panels.take();
     begin_products();

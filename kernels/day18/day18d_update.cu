@@ -39,9 +39,9 @@ constexpr int products_per_launch = 8;
 constexpr int products_per_launch = 10;
 #endif
 
-// With so few warps nothing hides a wait, so a thread has the loads of `batch` rows in flight, and may ask L2 for
+// With so few warps nothing hides a wait, so a thread has the loads of `at_once` rows in flight, and may ask L2 for
 // the next as many. Returns whether every result was finite.
-template <typename T, int batch, typename Rule>
+template <typename T, int at_once, typename Rule>
 __device__ __forceinline__ bool update_tile(Tile<float> tile, const OwnColumns<4>& own, const GradientTarget& target,
                                             const UpdatePlan<float> plan, Rule rule, bool asks_ahead) {
   const UpdateSlot slot = target.slot;
@@ -50,16 +50,16 @@ __device__ __forceinline__ bool update_tile(Tile<float> tile, const OwnColumns<4
   };
   bool finite = true;
 #pragma unroll 1
-  for (int top = own.first_row; top < own.rows; top += batch * own.step) {
-    HeldWeights<4> held[batch] = {};
+  for (int top = own.first_row; top < own.rows; top += at_once * own.step) {
+    HeldWeights<4> held[at_once] = {};
 #pragma unroll
-    for (int b = 0; b < batch; ++b) {
-      const int row = top + b * own.step, later = row + batch * own.step;
+    for (int b = 0; b < at_once; ++b) {
+      const int row = top + b * own.step, later = row + at_once * own.step;
       if (row < own.rows) held[b].load(slot, at(row), Rule::moments);
       if (asks_ahead && later < own.rows) prefetch_weights(slot, at(later), Rule::moments);
     }
 #pragma unroll
-    for (int b = 0; b < batch; ++b) {
+    for (int b = 0; b < at_once; ++b) {
       const int row = top + b * own.step;
       if (row >= own.rows) break;
       finite &= held[b].move(plan, rule, load_aligned<4>(tile.at(row, own.col)));
@@ -99,7 +99,7 @@ struct Gradient {
     if (is_fp8) plan.gradient_factor *= *target.dz_scale * *target.x_scale;
   }
 
-  template <int batch = 3>
+  template <int at_once = 3>
   __device__ __forceinline__ void finish(const Job& target, const Sums<float>& sums, const Notes& plan,
                                          Workers workers) const {
     const OwnColumns<4> own(sums, workers);
@@ -109,7 +109,7 @@ struct Gradient {
     }
     if (target.slot.master == nullptr || plan.skip) return;
     step.settings.rule.visit([&](auto rule) {
-      if (!update_tile<Copy, batch>(sums.tile, own, target, plan, rule, asks_ahead))
+      if (!update_tile<Copy, at_once>(sums.tile, own, target, plan, rule, asks_ahead))
         step.state->bad_update_at = plan.step + 1;
     });
   }

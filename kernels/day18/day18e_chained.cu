@@ -96,7 +96,7 @@ __device__ __forceinline__ void take_tile(const ChainedProductsBackwardJob& job,
       const HiddenUnits<16> z = chunk_of<W, gated>(panels.rows(0), expand, r, [&] {
         if (chunk == 1) results.store(job, gated, top, unit);
       });
-      if (chunk == 1) panels.free_oldest();
+      if (chunk == 1) panels.free_oldest();  // the first chunk's expand
       if (chunk == 1 && is_last) panels.free_rows();
       results = through_gate<gated>(layer, key, {top, unit + chunk * chunk_units, layer.units}, z, dh[chunk], r, along);
       start_through_expand<gated>(s, results, expand);
@@ -107,9 +107,9 @@ __device__ __forceinline__ void take_tile(const ChainedProductsBackwardJob& job,
       break;
     }
     make_dh<W>(panels.rows(1), panels.take(), dh, store);
-    panels.free_oldest();
+    panels.free_oldest();  // the second's
   }
-  RowFactors mean;
+  RowFactors mean;  // the formula wants r^2 in it, and dz' has only one r
   for (int i = 0; i < 2; ++i) mean[i] = quick_divide(warp_sum(along[i], 4) * r[i], float(job.second.width));
   const auto load = [&](int left) {
     return OutputBackwardPatch(job.second, patch_at(top, left), words_in(panels.rows(0), left),

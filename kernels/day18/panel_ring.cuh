@@ -12,7 +12,8 @@
 //   a chunk of expand    the gate's rows of 32 units, and then up's. A plain layer leaves that half empty.
 //   two chunks of down   its columns for 64 units
 //
-// A panel is W / 64 boxes, side by side in the first two cases, and one below the other in the third.
+// A panel is W / 64 boxes, side by side in the first two cases, and one below the other in the third. For each 64
+// units the ring brings two panels of expand and then one of down; in backward, down comes first. All is in bf16.
 #pragma once
 
 #include "day18/warpgroup_products.cuh"
@@ -67,7 +68,8 @@ class PanelLoader {
  public:
   __device__ PanelLoader(Panels<W, inputs>& panels, const PanelMaps& maps) : panels_(panels), maps_(maps) {}
 
-  // A tile starts with the gained x, and in backward with dy too. For its end, x itself takes the first one's place.
+  // A tile starts with the gained x, and in backward with dy too. Its end needs x itself, for the residual or for
+  // dx, and that takes the first one's place.
   __device__ void load_rows(int top, bool for_end) {
     const int count = for_end ? 1 : inputs;
     panels_.rows_empty.wait_for_phase(rows_phase_++ - 1);
@@ -116,6 +118,7 @@ class PanelTaker {
  public:
   __device__ explicit PanelTaker(Panels<W, inputs>& panels) : panels_(panels) {}
 
+  // Rows are loaded twice a tile, and only a phase's last bit counts.
   __device__ void wait_for_rows(bool for_end) const { panels_.rows_full.wait_for_phase(for_end ? 1 : 0); }
   // Asking for the warpgroup anew stops the compiler from keeping a descriptor for every step in registers.
   __device__ PanelBox* rows(int input) const { return panels_.rows[own_warpgroup()][input]; }

@@ -6,13 +6,13 @@
 //   memory --> 1 producer --> the stages --> 8 consumers --> a tile of sums --> 7 epilogue warps --> memory
 //              starts copies                 start products                     finish the tile before
 //
-// A block's last tile has no product to hide behind, so there the consumers help.
+// Each turn of a block's loop makes one tile. The last has no product to hide behind, so there the consumers help.
 //
 // Cost. In a long run of products the card reaches its power limit, and slows its clock to stay there. From then on
 // what saves time is saving energy, and much of that goes on moving operands. The widest tile that wgmma can make,
-// 128 x 256, loads an eighth fewer bytes for each multiplication than one of 128 x 192. But its consumers need 160
-// registers, which the compiler allows only if every thread of the block could have them. That leaves room for just 3
-// epilogue warps, and they keep up only if k is long.
+// 128 x 256, loads a tenth fewer bytes for each multiplication than one of 128 x 192. But that one instruction takes
+// nearly 160 registers, and must fit in those that a thread starts with, however many it asks for later. That leaves
+// room for just 3 epilogue warps, and they keep up only if k is long.
 #pragma once
 
 #include "day18/product_kernels.cuh"
@@ -38,7 +38,7 @@ struct Pacer {
   }
 };
 
-// What each kind of warp does with a tile. A *turn* is one tile, and one phase of the sums' two barriers.
+// What each kind of warp does with a tile. A turn is one phase of the sums' two barriers.
 template <typename Epilogue, int cols>
 struct PersistentBlock {
   using Place = TilePlace<typename Epilogue::Job>;

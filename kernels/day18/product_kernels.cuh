@@ -185,7 +185,7 @@ void launch_products(Kernel kernel, const std::vector<Factors<typename Epilogue:
   const size_t stages = config.stages * Pipeline<Epilogue>::boxes_for(config.rows + config.cols) * sizeof(StageBox);
   const size_t sums = bytes_of_sums<typename Epilogue::Sum>(config);
   const size_t bytes = sizeof(Header<Epilogue>) + (config.persistent ? stages + sums : std::max(stages, sums));
-  // The largest has no room to spare for aligning, and needs none: shared memory starts on a kilobyte as it is.
+  // The widest tile in f32 leaves no room for aligning, and needs none: shared memory starts on a kilobyte as it is.
   const Block block(config.persistent ? block_threads_for(config.cols) : consumers + 32,
                     std::min<size_t>(alignof(StageBox) + bytes, 227 << 10));
   // For the next sitting's Pacer. The first of the tickets is for the next kernel, which may start early.

@@ -5,7 +5,7 @@
 
 namespace dl::gpu {
 
-// Version "whole" is built only for bf16: it is what this card trains in, and every type adds to the build's time.
+// Versions "whole" and "chained" are only for bf16: this card trains in it, and every type adds to the build's time.
 using Number = BFloat16;
 
 // Without a swizzle, wgmma reads day 14a's quarters of 8 x 8, each of them 128 bytes in a row. So here a tile is cut

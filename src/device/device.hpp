@@ -86,7 +86,7 @@ class Driver {
   Card card;
   Faults* faults = nullptr;         // on the device
   KeySource* keys = nullptr;        // on the device: a copy of random_stream(), for replayed steps
-  unsigned* tickets = nullptr;      // on the device: counts the blocks that have finished; 0 between kernels
+  unsigned* tickets = nullptr;      // on the device: counters for finished blocks and day 18's Pacer; 0 between kernels
   void* library_scratch = nullptr;  // on the device: cuBLASLt's, once it has been called
 
  protected:

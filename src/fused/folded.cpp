@@ -1,5 +1,5 @@
 // Day 18's path for layers in a row: each block is two products each way, with its norm and residual folded into them.
-// Between the layers, rows stay padded to 16 bytes.
+// Chained, the two are one kernel. Between the layers, rows stay padded to 16 bytes.
 #include <utility>
 
 #include "autograd/graph.hpp"
