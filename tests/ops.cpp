@@ -159,7 +159,7 @@ TEST_ON(cpu, "a transpose of several tiles puts each element in its place") {
 TEST_ON(cpu, "a row's last vector neither drops nor repeats an element") {
   for (int64_t cols = 1; cols <= 50; ++cols) {
     const Tensor spread = Tensor::from({1, 2, 3}, {3, 1}) * (arange(cols, DType::f32) + 1);
-    const auto total = static_cast<double>(cols * (cols + 1) / 2);
+    const double total = static_cast<double>(cols * (cols + 1)) / 2;
     CHECK(sum(spread, 1).values() == Values{total, 2 * total, 3 * total});
   }
 }
