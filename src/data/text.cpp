@@ -38,6 +38,8 @@ std::string loose_name(std::string_view name) {
 static bool is_control(char c) { return static_cast<unsigned char>(c) < ' ' || c == '\x7f'; }
 
 std::string_view trimmed(std::string_view text) {
+  const auto is_plain = [](char c) { return c > ' ' && c <= '~'; };
+  if (!text.empty() && is_plain(text.front()) && is_plain(text.back())) return text;  // as nearly every cell is
   constexpr std::string_view no_break_space = "\u00a0";
   const auto is_blank = [](char c) { return c == ' ' || is_control(c); };
   while (!text.empty() && (is_blank(text.front()) || text.starts_with(no_break_space)))

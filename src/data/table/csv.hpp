@@ -21,9 +21,7 @@ struct CsvRows {
   std::string_view cell(const Row& row, size_t column) const {
     if (column >= row.cells) return {};
     const size_t start = starts[row.first_cell + column];
-    const std::string_view whole(text.data() + start, starts[row.first_cell + column + 1] - start - 1);
-    const auto shows = [](char c) { return c > ' ' && c <= '~'; };
-    return !whole.empty() && shows(whole.front()) && shows(whole.back()) ? whole : trimmed(whole);
+    return trimmed({text.data() + start, starts[row.first_cell + column + 1] - start - 1});
   }
 
   size_t used_width(const Row& row) const;  // up to its last cell that is not empty
