@@ -32,8 +32,8 @@ inline cublasLtHandle_t library() {
 // It is not in the workspace, which would then grow from this size whenever a launcher wanted a little more.
 inline void* library_scratch() {
   Driver& own = driver(this_device);
-  if (own.library_scratch == nullptr) own.library_scratch = own.hold(library_bytes);
-  return own.library_scratch;
+  if (own.cublas_scratch == nullptr) own.cublas_scratch = own.hold(library_bytes);
+  return own.cublas_scratch;
 }
 
 // Rows that start `stride` elements apart.

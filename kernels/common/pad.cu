@@ -41,6 +41,7 @@ __global__ void pad(const __grid_constant__ CopyList list, bool are_weights) {
   const bool rows_touch = to.stride == to.cols && to.cols >= 8, runs_on = rows_touch && left < 8 && row + 1 < to.rows;
   const bool is_wanted = row < to.rows && left > 0 && (col >= 0 || row == 0 || !rows_touch);
 
+  // This kernel is over in no time, so where it can it lets the next start at once, as day 13 describes.
   are_weights ? let_next_kernel_start() : wait_for_previous_kernel();
   Words words = is_wanted ? words_from(from, row, col) : Words{};
   if (is_wanted && runs_on) cut_off(words, left, words_from(from, row + 1, -left));

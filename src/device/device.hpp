@@ -84,10 +84,10 @@ class Driver {
   size_t workspace_bytes() const { return workspace_held_; }
 
   Card card;
-  Faults* faults = nullptr;         // on the device
-  KeySource* keys = nullptr;        // on the device: a copy of random_stream(), for replayed steps
-  unsigned* tickets = nullptr;      // on the device: counters for finished blocks and day 18's Pacer; 0 between kernels
-  void* library_scratch = nullptr;  // on the device: cuBLASLt's, once it has been called
+  Faults* faults = nullptr;        // on the device
+  KeySource* keys = nullptr;       // on the device: a copy of random_stream(), for replayed steps
+  unsigned* tickets = nullptr;     // on the device: counters for finished blocks and day 18's Pacer; 0 between kernels
+  void* cublas_scratch = nullptr;  // on the device: cuBLASLt's, once it has been called
 
  protected:
   void set_up_records();  // for the constructor of a driver
