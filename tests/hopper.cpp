@@ -133,3 +133,19 @@ TEST_ON_GPUS("norms in registers are right on short rows, long rows and many row
     }
   }
 }
+
+// The longer rows do not fit in registers, so there the gain's gradient is a single part.
+TEST_ON_GPUS("a block's norm leaves its gain's gradient in parts, unless --kernels names a day") {
+  driver(device).card.multiprocessors = 2;
+  const auto check_parts = [&](const Size& size, int jobs) {
+    const Profile profile;
+    const check::Op& op = find_op("gated block silu in fp8");
+    CHECK(check::check(op, {size, DType::bf16, device}) == "");
+    CHECK(test::jobs_named(profile, "norm backward, in parts") == jobs);
+  };
+  if (!has_fp8(device)) return;
+  check_parts({300, 32, 16}, 1);
+  check_parts({2, 8208, 16}, 1);
+  choose_kernels("8=team");
+  check_parts({3, 32, 16}, 0);
+}

@@ -1,4 +1,4 @@
-// Day 20's stack, and the loss inside it.
+// Day 20's stack and head, and the loss inside them.
 #include <thread>
 #include <utility>
 
@@ -20,6 +20,7 @@ TEST_ON_GPUS("a stack is right on whole and ragged shapes") {
   if (!has_stack(device)) return;
   check_stack({32, 128, 256, 128, 1, 10}, device, Precision::bf16);
   check_stack({3, 8, 16, 24, 1, 2, true, 0, Activation::gelu_tanh}, device, Precision::bf16);
+  check_stack({3, 8, 16, 24, 1, 2, false, 0, Activation::relu}, device, Precision::bf16);
   check_stack({3, 8, 16, 24, 1, 2, false, 0, Activation::softplus}, device, Precision::bf16);
   check_stack({37, 75, 50, 77, 2, 3}, device, Precision::f16);
   check_stack({5, 9, 201, 30, 1, 70, false}, device, Precision::f16);
@@ -67,8 +68,13 @@ std::vector<Tensor> classified(const Model& m, Device device, int steps,
   const Tensor logits = run.model(run.x), loss = cross_entropy(logits, labels, {0.1, &meter});
   if (between) between(logits, labels);
   loss.backward();
-  CHECK(jobs_named(profile, "stack, loss and backward") == steps);
-  CHECK(jobs_named(profile, "stack") == 1 - steps);
+  CHECK(jobs_named(profile, "cross-entropy") == 1 - steps);
+  if (preference().version == "head") {
+    CHECK(jobs_named(profile, "head") == 2 - steps);
+  } else {
+    CHECK(jobs_named(profile, "stack, loss and backward") == steps);
+    CHECK(jobs_named(profile, "stack") == 1 - steps);
+  }
   std::vector<Tensor> all{loss.detach(), meter.state(), logits.detach()};
   if (run.x.tracks_grad()) all.push_back(run.x.grad());
   for (const Parameter& p : run.model.parameters()) all.push_back(p.grad());
@@ -77,20 +83,22 @@ std::vector<Tensor> classified(const Model& m, Device device, int steps,
 
 void read_logits(Tensor logits, Tensor) { logits.values(); }
 
+// A slope may differ in its last bit, since its row is added up in another order, and then round the other way.
+void check_one_against_three(const Model& m, Device device, const char* kernels) {
+  choose_kernels(kernels);
+  const std::vector<Tensor> one = classified(m, device, 1), three = classified(m, device, 0, read_logits);
+  for (size_t i = 0; i < one.size(); ++i) {
+    CHECK_MESSAGE(distance(one[i], three[i]) < (i < 3 ? 1e-6 : unit_roundoff(DType::bf16)), "tensor ", i);
+  }
+}
+
 }  // namespace
 
-// A slope may differ in its last bit, since its row is added up in another order, and then round the other way.
 TEST_ON_GPUS("a whole step in one kernel gives what three kernels do") {
   if (!has_stack(device)) return;
   std::vector<Model> models{{70, 75, 50, 77, 2, 10, true, 0.25}, {5, 0, 24, 16, 1, 64}, {33, 9, 16, 8, 0, 2}};
   if (device == Device::cuda) models.push_back({445, 784, 256, 512, 2, 37});
-  for (const Model& m : models) {
-    choose_kernels("20=cluster");
-    const std::vector<Tensor> one = classified(m, device, 1), three = classified(m, device, 0, read_logits);
-    for (size_t i = 0; i < one.size(); ++i) {
-      CHECK_MESSAGE(distance(one[i], three[i]) < (i < 3 ? 1e-6 : unit_roundoff(DType::bf16)), "tensor ", i);
-    }
-  }
+  for (const Model& m : models) check_one_against_three(m, device, "20=cluster");
   classified({5, 8, 24, 16, 1, 65}, device, 0);  // too many classes
 }
 
@@ -118,9 +126,10 @@ TEST_ON_GPUS("a waiting pass runs before any job, write or read that could tell"
   CHECK(distance(doubled, run.model.parameters()[0].grad() * 2) < unit_roundoff(DType::bf16));
 }
 
-TEST_ON_GPUS("a loss inside the stack notes a bad label, and one whose kernel has failed is not read") {
+TEST_ON_GPUS("a loss inside a stack or head notes a bad label, and one whose kernel has failed is not read") {
   if (!has_stack(device)) return;
-  choose_kernels("20=cluster");
+  SUBCASE("stack") { choose_kernels("20=cluster"); }
+  SUBCASE("head") { choose_kernels("20=head"); }
   const Run run({40, 12, 16, 24, 1, 4}, device, Precision::bf16);
   std::vector<double> labels(40);
   const LossMeter meter(device);
@@ -139,4 +148,34 @@ TEST_ON_GPUS("a loss inside the stack notes a bad label, and one whose kernel ha
   const Tensor loss = loss_of();
   loss.backward();
   CHECK_ERROR(loss.item(), "label", "35");
+}
+
+// ---- The head
+
+// With one SM, a block has several turns. The widest gives each warp a second run, and the last a part of one.
+TEST_ON_GPUS("a head is right by itself, and with the loss inside") {
+  if (!has_stack(device)) return;
+  std::vector<Model> models{{70, 0, 24, 0, 0, 10}, {5, 0, 296, 0, 0, 16}, {16, 0, 8, 0, 0, 2}};
+  if (device == Device::cuda) models.insert(models.end(), {{9001, 0, 1048, 0, 0, 7}, {700, 24, 512, 64, 1, 9}});
+  if (device != Device::cuda) driver(device).card.multiprocessors = 1;
+  for (const Model& m : models) {
+    check_model(m, device, Precision::bf16, "20=head", {{"head", 2}});
+    // In a longer batch, x's gradient is too small for f16.
+    if (m.rows < 1000) check_model(m, device, Precision::f16, "20=head", {{"head", 2}});
+    check_one_against_three(m, device, "20=head");
+  }
+}
+
+TEST_ON_GPUS("the planner takes a head, but not with more outputs or with rows that do not start on 16 bytes") {
+  if (!has_stack(device)) return;
+  const auto heads = [&](int64_t width, int64_t outputs, int64_t offset = 0) {
+    const Run run({3, 0, width, 0, 0, outputs}, device, Precision::bf16);
+    const Profile profile;
+    run.model(normal({4 * width}, DType::bf16, device).alias({3, width}, offset)).values();
+    return jobs_named(profile, "head");
+  };
+  CHECK(heads(16, 16) == 1);
+  CHECK(heads(16, 17) == 0);
+  CHECK(heads(20, 16) == 0);
+  CHECK(heads(16, 16, 4) == 0);
 }

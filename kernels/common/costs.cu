@@ -209,6 +209,20 @@ bool chained_products_pay(const LayerShape& s) {
   return s.inputs > 128 && double(s.rows) >= (s.inputs <= 192 ? 0.65 : 0.8) * double(room);
 }
 
+// In f16 the squares for the norm could overflow.
+bool merged_layers_fit(const LayerShape& s) { return folded_products_fit(s) && s.outputs % 8 == 0; }
+
+// In picoseconds on an H200. Each weight of `expand` is in three products, at 0.003 a multiplication, unless they are
+// so thin that memory sets the pace. Merged, its update has no long product to hide behind, and there are some twenty
+// small kernels more. fp8 would have saved a third of the block's products.
+bool merged_layers_pay(const LayerShape& s) {
+  const auto rows = double(s.rows), inputs = double(s.inputs), width = double(s.outputs), units = double(s.hidden);
+  const double z = (s.gated ? 2 : 1) * units, plain = 0.009 * rows * width * z;
+  const double merged = z * (0.006 * rows * std::max(inputs, 200.0) + 0.009 * inputs * width + 6 * width);
+  const double by_fp8 = s.in_fp8 ? (plain + 0.009 * rows * width * units) / 3 : 0;
+  return merged + 4 * rows * inputs + 40e6 < plain - by_fp8;
+}
+
 // One that fills the card by itself is left to cuBLASLt, which lets go of its operands sooner.
 bool large_gradients_pay(const LayerShape& s) { return s.inputs * s.hidden < 24'000 * card().multiprocessors; }
 
@@ -222,6 +236,9 @@ bool stack_pays(const LayerShape& s) {
   return one_wave && s.hidden <= 1536 && s.inputs <= 4096;
 }
 
+// A few very long rows would leave most SMs idle.
+bool head_pays(const LayerShape& s) { return s.inputs <= 1024 || s.rows >= 256; }
+
 // A block goes through all of k by itself. That is too slow for a long batch, even beside another kernel.
 // It counts a tile's rows of weights in an int.
 bool small_gradients_fit(const LayerShape& s) { return stack_fits(s) && s.rows <= 2048 && s.inputs < 1 << 24; }
@@ -232,6 +249,8 @@ bool small_gradients_pay(const LayerShape& s) { return s.rows <= 448 && s.hidden
 
 [[maybe_unused]] const auto& registered = rules(this_device) = {
     {Kernels::stack, {stack_fits, stack_pays}},
+    {Kernels::head, {head_fits, head_pays}},
+    {Kernels::merged_layers, {merged_layers_fit, merged_layers_pay}},
     {Kernels::small_gradients, {small_gradients_fit, small_gradients_pay}},
     {Kernels::folded_products, {folded_products_fit, folded_products_pay}},
     {Kernels::chained_products, {chained_products_fit, chained_products_pay}},

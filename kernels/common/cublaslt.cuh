@@ -78,11 +78,16 @@ struct Plan {
   std::shared_ptr<cublasLtMatmulDescOpaque_t> product;
   cublasLtMatmulHeuristicResult_t choice{};
   int choices = 0;
+  size_t
+      scratch_bytes;  // day 17's products are so short that having the library clear it would cost more than it saves
 
   // The description names the type of the sums, and then that of alpha and beta (see multiply()). OP_T transposes an
   // operand, and OP_N does not. The library's A is our b. `choices` is 0 if it has no kernel.
   Plan(const ProductJob& job, const Operands& operands, uint32_t alignment)
-      : a(layout_of(operands.a)), b(layout_of(operands.b)), c(layout_of(operands.c)) {
+      : a(layout_of(operands.a)),
+        b(layout_of(operands.b)),
+        c(layout_of(operands.c)),
+        scratch_bytes(operands.fast_accumulation ? 0 : library_bytes) {
     const bool doubles = job.a.type == DType::f64, tf32 = job.tf32 && job.a.type == DType::f32;
     cublasLtMatmulDesc_t description = nullptr;
     check_library(cublasLtMatmulDescCreate(&description,
@@ -122,7 +127,7 @@ struct Plan {
     const auto wish = [&](cublasLtMatmulPreferenceAttributes_t what, auto value) {
       check_library(cublasLtMatmulPreferenceSetAttribute(&wishes, what, &value, sizeof value));
     };
-    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{library_bytes});
+    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{scratch_bytes});
     // Some of its kernels cut k into ranges, and add up the partial sums afterwards. This keeps those in f32 too.
     wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     for (auto what : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
@@ -169,7 +174,7 @@ inline bool multiply(const ProductJob& job, const Operands& operands) {
     const C alpha = 1, beta = addend != nullptr ? 1 : 0;  // c = alpha a b + beta addend
     check_library(cublasLtMatmul(library(), plan.product.get(), &alpha, b.buffer.data, plan.b.get(), a.buffer.data,
                                  plan.a.get(), &beta, addend != nullptr ? addend : c.buffer.data, plan.c.get(),
-                                 c.buffer.data, plan.c.get(), &plan.choice.algo, library_scratch(), library_bytes,
+                                 c.buffer.data, plan.c.get(), &plan.choice.algo, library_scratch(), plan.scratch_bytes,
                                  stream()));
   });
   return true;

@@ -39,4 +39,8 @@ bool stack_fits(const LayerShape& shape);
 // day20/day20d_update.cu
 bool launch_small_gradients(const SmallGradientsJob& job);
 
+// day20/day20e_head.cu
+bool head_fits(const LayerShape& shape);
+bool launch_head(const HeadJob& job);
+
 }  // namespace dl::gpu

@@ -1,5 +1,6 @@
 // Day 8c: RMSNorm with the row in registers. It is what training usually runs.
 #include "day08/day08b_teams.cuh"
+#include "fused/large_jobs.hpp"
 
 namespace dl::gpu {
 namespace {
@@ -156,20 +157,35 @@ bool launch_forward_in_registers(const NormForwardJob& job) {
   });
 }
 
-bool launch_backward_in_registers(const NormBackwardJob& job) {
-  const int team = team_in_registers(job.shape, job.x.type), cols = static_cast<int>(job.shape.cols);
-  if (team == 0) return false;
+// Returns how many rows of sums it has left, at most one for each SM; or 0 if this version does not suit the job.
+int leave_block_sums(const NormBackwardJob& job, float* block_sums) {
+  const int team = team_in_registers(job.shape, job.x.type);
   const bool wide = are_wide(job.shape, {job.x, job.dy, job.gain, job.addend, job.dx});
   const auto blocks =
       static_cast<int>(min(divide_up(job.shape.rows * team, largest_block), int64_t{card().multiprocessors}));
-  return with_common_type(job.x.type, [&]<typename T>(T) {
-    auto* block_sums = workspace<float>(int64_t{blocks} * cols);
-    const Block block(largest_block, largest_block * vec_size<T> * sizeof(float));
-    launch(wide ? backward_in_registers<T, true> : backward_in_registers<T, false>, dim3(blocks), block.overlapping(),
-           job, team, block_sums);
-    launch(add_block_sums, dim3(divide_up(cols, 32)), Block(32 * 32).overlapping(), block_sums, blocks, cols,
-           job.dgain.as<float>());
-  });
+  const bool suits = team > 0 && with_common_type(job.x.type, [&]<typename T>(T) {
+                       const Block block(largest_block, largest_block * vec_size<T> * sizeof(float));
+                       launch(wide ? backward_in_registers<T, true> : backward_in_registers<T, false>, dim3(blocks),
+                              block.overlapping(), job, team, block_sums);
+                     });
+  return suits ? blocks : 0;
+}
+
+bool launch_backward_in_registers(const NormBackwardJob& job) {
+  if (team_in_registers(job.shape, job.x.type) == 0) return false;
+  auto* block_sums = workspace<float>(card().multiprocessors * job.shape.cols);
+  const int blocks = leave_block_sums(job, block_sums), cols = static_cast<int>(job.shape.cols);
+  if (blocks == 0) return false;
+  launch(add_block_sums, dim3(divide_up(cols, 32)), Block(32 * 32).overlapping(), block_sums, blocks, cols,
+         job.dgain.as<float>());
+  return true;
+}
+
+// A residual block leaves that second kernel out, and day 15d adds up the rows of all the blocks' norms at once.
+bool launch_partials(const NormPartialsJob& job) {
+  *job.count = leave_block_sums(job.norm, job.norm.dgain.as<float>());
+  if (*job.count == 0) delegate(job.norm), *job.count = 1;
+  return true;
 }
 
 const Day day(
@@ -179,7 +195,7 @@ const Day day(
      {"team", "a team for each row, vectorized loads, one pass over memory", {launch_forward, launch_backward}},
      {"registers",
       "a vector for each thread, read once",
-      {launch_forward_in_registers, launch_backward_in_registers}}});
+      {launch_forward_in_registers, launch_backward_in_registers, launch_partials}}});
 
 }  // namespace
 }  // namespace dl::gpu

@@ -135,7 +135,7 @@ Factors<HiddenProductBackwardJob> factors_of(const HiddenProductBackwardJob& job
   return {job.dy, job.down, {job, job.dy.rows, job.down.cols, job.dy.cols}};
 }
 Factors<OutputProductBackwardJob> factors_of(const OutputProductBackwardJob& job) {
-  return {job.dz, job.expand, {job, job.dz.rows, job.expand.cols, job.dz.cols}};
+  return {job.dz, job.expand, {job, job.dx.rows, job.dx.cols, job.dz.cols}};
 }
 
 template <template <typename> class Epilogue, bool persistent, int pair>

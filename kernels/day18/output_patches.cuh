@@ -27,7 +27,7 @@ struct OutputPatch {
     y += floats_of<T>(residual);
     if (job.bias) y += for_both_rows<T>(bias);
     patch.store(job.y, y);
-    if (!job.gained) return;
+    if (!job.squares) return;
     PatchValues gained = for_both_rows<T>(gain);
     gained *= y;
     patch.store(job.gained, gained);

@@ -20,6 +20,7 @@
 #include "day06/team_rows.cuh"
 #include "day20a_forward.cuh"
 #include "day20b_backward.cuh"
+#include "loss_total.cuh"
 #endif
 
 namespace dl::gpu {
@@ -45,23 +46,6 @@ __device__ __forceinline__ void take_loss(const Stack& job, Marks<float> marks, 
   buffers.scored.arrive();
 }
 
-// Day 5b's GridSum, with one warp of each cluster where that has whole blocks.
-__device__ void add_up_loss(const CrossEntropyJob& job, StackBuffers& buffers, const GridSum<LossSums>& grid) {
-  const int lane = threadIdx.x % 32, clusters = gridDim.x / cluster_blocks;
-  buffers.scored.wait_for_phase(0);
-  LossSums sums = warp_sum(same_bits<LossSums>(buffers.scores[lane]));
-  if (lane != 0) return;
-  grid.of_block[blockIdx.x / cluster_blocks] = sums;
-  __threadfence();
-  if (atomicInc(grid.tickets, clusters - 1) != unsigned(clusters - 1)) return;
-  __threadfence();
-  sums = {};
-#pragma unroll 4
-  for (int i = 0; i < clusters; ++i) sums = sums + grid.of_block[i];
-  note_bad_label(sums, job.labels, job.classes, job.outputs.faults);
-  finish_loss<float>(sums, job.rows, job.outputs);
-}
-
 // A job with a y goes forward, and one with a dy goes back. Only one with both has a loss; else that has no rows. With
 // at most 200 registers a thread, a block fits on an SM beside one of day 12's gather, and so can start early.
 template <typename T, typename Known>
@@ -74,8 +58,10 @@ __global__ void __maxnreg__(200)
     if (threadIdx.x == consumers && job.y) produce_forward(job, maps, panels);
     if (threadIdx.x == consumers && job.dy) produce_backward(job, maps, panels);
     __syncwarp();
-    if (has_loss) add_up_loss(job.loss, buffers, grid);
-    return;
+    if (!has_loss) return;
+    buffers.scored.wait_for_phase(0);
+    return add_up_loss(job.loss, same_bits<LossSums>(buffers.scores[threadIdx.x % 32]), grid,
+                       blockIdx.x / cluster_blocks, gridDim.x / cluster_blocks);
   }
   Exchange<T> exchange(buffers);
   job.dy ? wait_and_hold_next_kernel() : wait_for_previous_kernel();  // backward lets the next one start
@@ -96,6 +82,7 @@ bool has_only(const Stack& job) {
 auto kernel_for(const Stack& job) {
   if (job.type == DType::f16) return through_stack<Half, void>;
   if (has_only<GeluTanh>(job)) return through_stack<BFloat16, GeluTanh>;
+  if (has_only<Relu>(job)) return through_stack<BFloat16, Relu>;
   return has_only<Silu>(job) ? through_stack<BFloat16, Silu> : through_stack<BFloat16, void>;
 }
 
@@ -131,7 +118,8 @@ bool stack_fits(const LayerShape&) { return false; }
 #endif
 
 static const Day day(20, "a whole stack in one kernel",
-                     {{"cluster", "a cluster of blocks carries its rows through every layer", launchers()}});
+                     {{"cluster", "a cluster of blocks carries its rows through every layer", launchers()},
+                      {"head", "for a larger model, only the last norm and Linear, with the loss", {launch_head}}});
 
 }  // namespace dl::gpu
 

@@ -1,6 +1,8 @@
-// Day 15's paths, for layers whose products are too small to fill the card.
+// Day 15's paths and day 20's head, for layers whose products are too small to fill the card.
+#include "autograd/graph.hpp"
 #include "fused/deferred.hpp"
 #include "fused/padding.hpp"
+#include "fused/waiting_pass.hpp"
 
 namespace dl::fused {
 namespace {
@@ -47,6 +49,36 @@ Tensor tiled_linear(const Layer& layer) {
     const Tensor dweight =
         defer_product({.dz = dz, .x = normed ? left.normed : x, .shape = layer.weight.shape(), .is_private = normed},
                       layer.bias.defined() ? &dbias : nullptr);
+    return {dx, defer_sum(left.dgain_partials, layer), dweight, dbias};
+  });
+}
+
+Tensor head(const Layer& layer) {
+  const Tensor &x = layer.x, y = output_of(layer);
+  // Backward reads no bias, so it is no fault if that has changed.
+  const auto job_for = [layer](const Tensor& logits) {
+    return HeadJob{matrix(layer.x),
+                   matrix(layer.gain),
+                   matrix(layer.weight),
+                   float(layer.eps),
+                   logits.defined() ? matrix(layer.bias) : Matrix(),
+                   matrix(logits)};
+  };
+  put_off_forward(y, x.dtype(), is_recorded({x, layer.gain, layer.weight, layer.bias}),
+                  [job = job_for(y), layer] { raw::run(layer.x.device(), job); });
+
+  return record_layer(layer, y, [=, outputs = y.size(-1)](const Tensor& dy) -> std::vector<Tensor> {
+    const Leftovers left(x, layer.gain);
+    const Tensor dx = empty_like(x), dz = aligned_rows(x, outputs);
+    run_backward(dy, [&](const Tensor& logits, const CrossEntropyJob& loss) {
+      HeadJob job = job_for(logits);
+      job.dy = matrix(dy), job.dx = matrix(dx), job.rounded_dy = matrix(dz), job.leftovers = left.job(),
+      job.loss = loss;
+      raw::run(x.device(), job);
+    });
+    Tensor dbias;
+    const Tensor dweight =
+        defer_product({dz, left.normed, layer.weight.shape()}, layer.bias.defined() ? &dbias : nullptr);
     return {dx, defer_sum(left.dgain_partials, layer), dweight, dbias};
   });
 }

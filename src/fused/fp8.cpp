@@ -58,11 +58,6 @@ Tensor weight_gradient(const Tensor& weight, const Factor& dz, const Factor& x, 
                        is_leaf(weight));
 }
 
-template <typename T>
-T take(T& kept) {
-  return std::exchange(kept, {});
-}
-
 // One pass through a block: what forward keeps, and the way back.
 class Fp8Block {
  public:
@@ -107,7 +102,7 @@ class Fp8Block {
     hidden_layer(dz, take(dh));
     z_ = {};
     const Tensor dnormed = resized(fp8_product(take(dz.straight), take(expand_), DType::bf16), layer_.x.shape());
-    const raw::NormGradients d = raw::norm_backward(dnormed, layer_.x, layer_.gain, false, layer_.eps, given_dy);
+    const raw::NormGradients d = block_norm_backward(layer_, dnormed, given_dy);
     return {d.x, d.gain, weight_gradient(layer_.weight, dz.transposed, normed_, layer_.gated()), ddown};
   }
 

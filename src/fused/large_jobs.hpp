@@ -15,6 +15,13 @@ struct BiasedProductJob {
   Buffer bias;
 };
 
+// For day 8: `dgain` has room for a row for each multiprocessor, and gets *count rows of partial sums.
+struct NormPartialsJob {
+  static constexpr const char* name = "norm backward, in parts";
+  NormBackwardJob norm;
+  int* count;
+};
+
 // h is the hidden layer of z = x expand^T, and `slopes` gets h's derivatives by z.
 struct GatedProductJob {
   static constexpr const char* name = "gated product";

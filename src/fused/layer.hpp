@@ -1,6 +1,8 @@
 // A layer as the planner sees it, and the paths that can run one. Each path records its own backward.
 #pragma once
 
+#include <utility>
+
 #include "fused/jobs.hpp"
 #include "fused/rules.hpp"
 #include "ops/feed_forward.hpp"
@@ -32,11 +34,13 @@ struct Layer {
 
 // planner.cpp
 Tensor run_best_path(const Layer& layer);
+Tensor layer_by_layer(const Layer& stack);
 bool may_pass_days_by();  // a stack or day 20d would, so not if --kernels names a day before 19
 
 // few_rows.cpp and many_rows.cpp. They read weights early, which is safe only for leaves of the graph.
 Tensor tiled_linear(const Layer& layer);
 Tensor split_k_block(const Layer& layer);
+Tensor head(const Layer& layer);
 Tensor tall_linear(const Layer& layer);
 Tensor whole_block(const Layer& layer);
 Tensor warpgroup_block(const Layer& layer);
@@ -52,6 +56,11 @@ Tensor separate_kernels(const Layer& layer);  // for any block, on any device
 Tensor gated_products(const Layer& layer);
 Tensor biased_product(const Layer& linear);
 LayerShape padded_shape(const Layer& layer, bool always);
+raw::NormGradients block_norm_backward(const Layer& block, const Tensor& dnormed, const Tensor& dy);
+
+// merged.cpp, for a stack that starts with a Linear and a block
+Tensor merged_layers(const Layer& stack);
+inline int64_t merged_inputs(int64_t inputs) { return round_up(inputs + 1, 8); }  // with a column for the bias
 
 // fp8.cpp
 Tensor fp8_block(const Layer& layer);
@@ -69,6 +78,12 @@ inline Tensor floats(const Shape& shape, const Tensor& beside) {
   return Tensor::empty(shape, DType::f32, beside.device());
 }
 Tensor output_of(const Layer& layer);
+
+// For a backward pass that lets go of a tensor at its last use.
+template <typename T>
+T take(T& kept) {
+  return std::exchange(kept, {});
+}
 
 // Whether only the backward pass holds a gradient that it has handed to a layer. A user's op may have kept it.
 inline bool is_private(const Tensor& dy) { return dy.storage().use_count() == 1; }

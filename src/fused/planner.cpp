@@ -105,13 +105,31 @@ bool folded_pays(const Layer& layer) {
   return (!layer.is_stack() || may_pass_days_by()) && rules(layer.x.device()).at(kernels).pays(folded_shape(layer));
 }
 
-Tensor layer_by_layer(const Layer& stack) {
-  Tensor x = stack.x;
-  for (Layer layer : stack.layers) {
-    layer.x = std::move(x);
-    x = run_best_path(layer);
-  }
-  return x;
+bool head_fits(const Layer& linear) {
+  const auto is_aligned = [](const Tensor& t) { return matrix(t).grain == 8; };
+  return linear.gain.defined() && fits<Kernels::head>(linear) && is_aligned(linear.x) && is_aligned(linear.gain) &&
+         is_aligned(linear.weight);
+}
+
+bool head_pays(const Layer& linear) { return may_pass_days_by() && pays<Kernels::head>(linear); }
+
+// The shape of a stack's first block, with the Linear's inputs for its own.
+LayerShape merged_shape(const Layer& stack) {
+  const Layer& block = stack.layers[1];
+  return {raw::rows_of(stack.x), merged_inputs(stack.x.size(-1)),
+          block.down.size(1),    block.down.size(0),
+          block.gated(),         true,
+          stack.x.dtype(),       block.options.fp8.defined()};
+}
+
+bool merged_fits(const Layer& stack) {
+  const Layer &linear = stack.layers[0], &block = stack.layers[1];
+  return !linear.is_block() && block.is_block() && has_only_leaves(linear) && has_only_leaves(block) &&
+         has_kernels(stack, Kernels::merged_layers, merged_shape(stack), 1 << 24);
+}
+
+bool merged_pays(const Layer& stack) {
+  return may_pass_days_by() && rules(stack.x.device()).at(Kernels::merged_layers).pays(merged_shape(stack));
 }
 
 Tensor primitive_ops(const Layer& layer) {
@@ -144,9 +162,11 @@ struct Path {
 
 constexpr Kernels folded = Kernels::folded_products, chained = Kernels::chained_products;
 
+// No day has a version "merged", so --kernels can only leave that path out.
 // clang-format off
 const Path paths[] = {
-  {"whole stack",               For::stack,  20, stack_fits,                     stack_pays,                     whole_stack},
+  {"whole stack",               For::stack,  20, stack_fits,                     stack_pays,                     whole_stack, "cluster"},
+  {"merged first layers",       For::stack,  18, merged_fits,                    merged_pays,                    merged_layers, "merged"},
   {"chained products",          For::stack,  18, folded_fits<chained>,           folded_pays<chained>,           chained_products, "chained"},
   {"folded products",           For::stack,  18, folded_fits<folded>,            folded_pays<folded>,            folded_products, "folded"},
   {"layer by layer",            For::stack,   0, always,                         always,                         layer_by_layer},
@@ -159,6 +179,7 @@ const Path paths[] = {
   {"gated products",            For::block,  18, gated_products_fit,             gated_products_pay,             gated_products},
   {"separate kernels",          For::block,  10, always,                         always,                         separate_kernels},
   {"tall linear",               For::linear, 16, fits<Kernels::tall_linear>,     pays<Kernels::tall_linear>,     tall_linear},
+  {"head",                      For::linear, 20, head_fits,                      head_pays,                      head, "head"},
   {"tiled linear",              For::linear, 15, fits<Kernels::tiled_linear>,    pays<Kernels::tiled_linear>,    tiled_linear},
   {"biased product",            For::linear, 10, biased_product_fits,            always,                         biased_product},
   {"primitive ops",             For::both,    0, always,                         always,                         primitive_ops},
@@ -194,6 +215,15 @@ std::string title_of(const Layer& layer) {
 }  // namespace
 
 bool may_pass_days_by() { return preference().day == 0 || preference().day > 18; }
+
+Tensor layer_by_layer(const Layer& stack) {
+  Tensor x = stack.x;
+  for (Layer layer : stack.layers) {
+    layer.x = std::move(x);
+    x = run_best_path(layer);
+  }
+  return x;
+}
 
 Tensor run_best_path(const Layer& layer) {
   const Path* chosen = chosen_path(layer);

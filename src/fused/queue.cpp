@@ -111,6 +111,17 @@ void run_small(Queue& work, Step* step, bool is_settled) {
   raw::run(work.device, job);
 }
 
+// A launch takes products of one type, and fits its tiles to one length of k.
+void run_large(const Queue& work, std::span<LargeGradient> left, const Step* step) {
+  const auto kind_of = [](const LargeGradient& g) { return size_of(g.x.type) == 2 ? g.x.rows : 0; };
+  while (!left.empty()) {
+    const auto is_like_first = [&, kind = kind_of(left[0])](const LargeGradient& g) { return kind_of(g) == kind; };
+    const auto others = std::stable_partition(left.begin(), left.end(), is_like_first);
+    raw::run(work.device, LargeGradientsJob{{left.begin(), others}, step != nullptr ? step->step : UpdateStep()});
+    left = {others, left.end()};
+  }
+}
+
 void run_unfolding(const Queue& work) {
   std::vector<FoldedGradient> list;
   for (const Queue::Folded& f : work.folded) {
@@ -140,18 +151,13 @@ void run_work(Queue& work, Step* step) {
   work.padding.run(Overlap::both_ends);
   if (suits_day_20(work, step, false)) return run_small(work, step, false);
   std::vector<LargeGradient> large = take_large(work, step);
-  const auto in_16_bits = [](const LargeGradient& g) { return size_of(g.x.type) == 2; };
-  const auto first_in_fp8 = std::stable_partition(large.begin(), large.end(), in_16_bits);
   const auto is_large = [](const Queue::Product& p) { return p.operands.is_large; };
   const bool rest_is_last = !large.empty() && work.folded.empty() && std::ranges::none_of(work.products, is_large);
   if (!rest_is_last) {
     run_products(work, false);
     run_unfolding(work);
   }
-  for (const std::span<const LargeGradient> list :
-       {std::span(large.begin(), first_in_fp8), std::span(first_in_fp8, large.end())}) {
-    if (!list.empty()) raw::run(work.device, LargeGradientsJob{list, step != nullptr ? step->step : UpdateStep()});
-  }
+  run_large(work, large, step);
   if (rest_is_last) suits_day_20(work, step, true) ? run_small(work, step, true) : run_products(work, true);
 }
 

@@ -13,6 +13,7 @@ struct LayerShape {
   int64_t rows, inputs, hidden, outputs;
   bool gated, normed;
   DType type;
+  bool in_fp8 = false;
 };
 
 enum class Kernels {
@@ -26,6 +27,8 @@ enum class Kernels {
   folded_products,
   chained_products,
   stack,
+  head,
+  merged_layers,    // `inputs` are the Linear's, and the rest is of the block
   large_gradients,  // pays if a product should share a launch with others; `inputs` and `hidden` are its weight's sizes
   small_gradients,  // day 20's. `rows` and `inputs` are the most that any x has, and `hidden` counts the weights that
                     // day 18 could move, and whose rows do not start on a line of the cache

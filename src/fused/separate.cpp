@@ -1,7 +1,6 @@
 // A residual block with a kernel for each step, in which the two residual additions ride along in other kernels.
 // Day 18's gated products also take the hidden layer into the product next to it, each way.
 #include <algorithm>
-#include <utility>
 
 #include "autograd/graph.hpp"
 #include "fused/deferred.hpp"
@@ -64,16 +63,16 @@ Tensor run_block(const Layer& layer, bool in_one_kernel) {
   auto backward = [=, hidden = std::move(hidden), normed = std::move(normed)](const Tensor& given) mutable {
     const bool dy_is_private = is_private(given);
     const Tensor dy = resized(given, rows);
-    const Tensor ddown = weight_gradient(
-        layer.down, {dy, std::exchange(hidden.h, {}), layer.down.shape(), false, dy_is_private}, defers, tf32);
+    const Tensor ddown =
+        weight_gradient(layer.down, {dy, take(hidden.h), layer.down.shape(), false, dy_is_private}, defers, tf32);
     const bool reaches_norm = layer.x.tracks_grad() || layer.gain.tracks_grad();
     if (!reaches_norm && !layer.weight.tracks_grad()) return std::vector<Tensor>{{}, {}, {}, ddown};
-    Tensor dz = hidden_backward(padded, dropout, std::exchange(hidden.z, {}), dy, in_one_kernel);
-    const Tensor dexpand = weight_gradient(
-        layer.weight, {dz, std::exchange(normed, {}), layer.weight.shape(), layer.gated()}, defers, tf32);
+    Tensor dz = hidden_backward(padded, dropout, take(hidden.z), dy, in_one_kernel);
+    const Tensor dexpand =
+        weight_gradient(layer.weight, {dz, take(normed), layer.weight.shape(), layer.gated()}, defers, tf32);
     if (!reaches_norm) return std::vector<Tensor>{{}, {}, dexpand, ddown};
-    const Tensor dnormed = resized(raw::times(std::exchange(dz, {}), padded.weight, {.tf32 = tf32}), layer.x.shape());
-    const raw::NormGradients d = raw::norm_backward(dnormed, layer.x, layer.gain, false, layer.eps, given);
+    const Tensor dnormed = resized(raw::times(take(dz), padded.weight, {.tf32 = tf32}), layer.x.shape());
+    const raw::NormGradients d = block_norm_backward(layer, dnormed, given);
     return std::vector<Tensor>{d.x, d.gain, dexpand, ddown};
   };
   return record_layer(layer, resized(y, layer.x.shape()), std::move(backward));
@@ -91,6 +90,20 @@ LayerShape padded_shape(const Layer& layer, bool always) {
   shape.inputs = shape.outputs = padded(shape.inputs);
   if (layer.options.dropout == 0) shape.hidden = padded(shape.hidden);  // a mask goes by a unit's place
   return shape;
+}
+
+// If the gain's gradient can be deferred, it stays as the partial sums of day 8's blocks.
+raw::NormGradients block_norm_backward(const Layer& block, const Tensor& dnormed, const Tensor& dy) {
+  const Tensor &x = block.x, &gain = block.gain;
+  const bool may_defer = x.device() != Device::cpu && is_16_bit(x.dtype()) && x.count() > 0 && is_leaf(gain);
+  if (!may_defer || !may_pass_days_by()) return raw::norm_backward(dnormed, x, gain, false, block.eps, dy);
+  int count = driver(x.device()).card.multiprocessors;
+  const Tensor dx = empty_like(x), partials = floats({count, gain.count()}, x);
+  const NormShape shape{raw::rows_of(x), gain.count(), false, block.eps};
+  raw::run(x.device(), NormPartialsJob{{shape, dnormed.buffer(), x.buffer(), gain.buffer(), dy.buffer(), dx.buffer(),
+                                        partials.buffer()},
+                                       &count});
+  return {dx, defer_sum(partials.alias({count, gain.count()}), block)};
 }
 
 Tensor separate_kernels(const Layer& layer) { return run_block(layer, false); }

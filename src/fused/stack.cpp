@@ -124,14 +124,17 @@ Tensor whole_stack(const Layer& stack) {
                                  has_logits ? DType::f32 : x.dtype(), x.device());
   const StackJob job{job_for(layers, x, y, {}, {})};
   const bool may_wait = is_recorded(inputs) && has_logits && last.units <= most_classes;
-  may_wait ? put_off_forward(job, y, std::pair(x, layers)) : raw::run(y.device(), job);
+  put_off_forward(y, x.dtype(), may_wait, [job, x, layers] { raw::run(x.device(), job); });
 
   return record("a stack of linear and residual_block layers", y, inputs, [=](const Tensor& dy) mutable {
     Gradients gradients{x.tracks_grad() ? empty_like(x) : Tensor()};
     for (Stacked& layer : layers) layer.make_room_for_backward();
-    const bool has_run =
-        finish_waiting_pass(dy, [&](const Tensor& logits) { return job_for(layers, x, logits, gradients[0], dy); });
-    if (!has_run) raw::run(dy.device(), StackBackwardJob{job_for(layers, {}, {}, gradients[0], dy)});
+    run_backward(dy, [&](const Tensor& logits, const CrossEntropyJob& loss) {
+      if (!logits.defined()) return raw::run(dy.device(), StackBackwardJob{job_for(layers, {}, {}, gradients[0], dy)});
+      StackStepJob job{job_for(layers, x, logits, gradients[0], dy)};
+      job.loss = loss;
+      raw::run(dy.device(), job);
+    });
     for (const Stacked& layer : layers) {
       for (const Tensor& gradient : layer.gradients()) gradients.push_back(gradient);
     }

@@ -1,4 +1,4 @@
-// Day 20's jobs: several layers in a row in one kernel, and their weights' gradients in another.
+// Day 20's jobs: several layers in a row in one kernel, or a model's head, and their weights' gradients in another.
 #pragma once
 
 #include "fused/large_jobs.hpp"
@@ -46,6 +46,19 @@ struct StackBackwardJob : Stack {  // with dy, and perhaps dx
 };
 struct StackStepJob : Stack {  // with both, and a loss whose logits are y and whose slope is dy
   static constexpr const char* name = "stack, loss and backward";
+};
+
+constexpr int widest_head = 16;  // outputs
+
+// A last Linear with its norm, by itself. Like a Stack, it goes forward if it has a y and back if it has a dy, which
+// are f32, and with both it takes the loss. The other matrices' rows start and end on 16 bytes, but for the bias.
+struct HeadJob {
+  static constexpr const char* name = "head";
+  Matrix x, gain, weight;
+  float eps;
+  Matrix bias, y, dy, dx, rounded_dy;
+  NormLeftovers leftovers;
+  CrossEntropyJob loss;
 };
 
 // A parameter's gradient is dz^T x for a weight, the sum of dz's rows for a bias, which is a target of one column, or

@@ -10,9 +10,9 @@ namespace dl::fused {
 namespace {
 
 struct WaitingPass {
-  StackJob forward;
+  std::function<void()> forward;
   Tensor logits;
-  std::any kept;
+  Buffer address;  // of the logits, which would run the pass if they were asked for it
   std::optional<CrossEntropyJob> loss;
   LossTensors of_loss;
 };
@@ -32,14 +32,14 @@ void finish_by(const std::function<void(const WaitingPass&)>& run) {
 
 }  // namespace
 
-// Not if --kernels asks for another version, which may be one for the loss.
-void put_off_forward(const StackJob& job, const Tensor& logits, std::any kept) {
-  if (preference().day != 0 && preference().version != "cluster") return raw::run(logits.device(), job);
+// Not if --kernels asks for another day, whose version may be one for the loss.
+void put_off_forward(const Tensor& logits, DType type, bool may_wait, std::function<void()> forward) {
+  if (!may_wait || (preference().day != 0 && preference().day != 20)) return forward();
   const std::lock_guard lock(queue_mutex);
   run_waiting_pass();
   finish_deferred();
-  open_queue_for(job.type, logits.device());
-  waiting = {job, logits.detach(), std::move(kept)};
+  open_queue_for(type, logits.device());
+  waiting = {std::move(forward), logits.detach(), logits.buffer()};
   run_when_read(logits);
 }
 
@@ -47,33 +47,28 @@ void put_off_loss(CrossEntropyJob job, const LossTensors& tensors) {
   std::unique_lock lock(queue_mutex);
   const Tensor& logits = tensors.logits;
   const bool follows = waiting && !waiting->loss && logits.storage() == waiting->logits.storage() &&
-                       job.rows == waiting->forward.rows && job.classes == waiting->forward.y.cols;
+                       job.rows == raw::rows_of(waiting->logits) && job.classes == waiting->logits.size(-1);
   if (!follows || !job.slope) {
     lock.unlock();
     return plain_cross_entropy(job, tensors);
   }
-  job.logits = {waiting->forward.y.data, DType::f32};
+  job.logits = waiting->address;
   waiting->loss = job;
   waiting->of_loss = {{}, tensors.labels, tensors.mean.detach(), tensors.slope, tensors.tally};
   for (const Tensor& result : {tensors.mean, tensors.slope, tensors.tally}) run_when_read(result);
 }
 
-bool finish_waiting_pass(const Tensor& dy, const std::function<Stack(const Tensor&)>& make_job) {
+void run_backward(const Tensor& dy, const std::function<void(const Tensor&, const CrossEntropyJob&)>& backward) {
   const std::lock_guard lock(queue_mutex);
-  if (!waiting || !waiting->loss || dy.storage() != waiting->of_loss.slope.storage()) return false;
-  finish_by([&](const WaitingPass& pass) {
-    StackStepJob job{make_job(pass.logits)};
-    job.loss = *pass.loss;
-    raw::run(dy.device(), job);
-  });
-  return true;
+  if (!waiting || !waiting->loss || dy.storage() != waiting->of_loss.slope.storage()) return backward({}, {});
+  finish_by([&](const WaitingPass& pass) { backward(pass.logits, *pass.loss); });
 }
 
 void run_waiting_pass() {
   const std::lock_guard lock(queue_mutex);
   if (!waiting) return;
   finish_by([](const WaitingPass& pass) {
-    raw::run(pass.logits.device(), pass.forward);
+    pass.forward();
     if (pass.loss) raw::run(pass.logits.device(), *pass.loss);
   });
 }

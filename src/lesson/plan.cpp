@@ -90,7 +90,10 @@ Plan plan_for(const Subject& subject) {
       return {{block}, large_blocks, bf16, compute,
               {{"gated block silu", {4096, 1024, 2816}, 2, 1}, {"gated block silu", {8192, 4096, 14336}, 2, 1}}};
     case 19: return {{ranks}, rows, f32, memory, {{"pack", large, 2, 0}}};
-    case 20: return {{stack}, blocks, bf16, compute, {{"gated block silu twice", {256, 256, 512}, 6, 12, true}}};
+    case 20:
+      if (subject.version == "head") return {{linear}, sizes({{7, 16, 5}, {19, 296, 16}, {4500, 1048, 10}}), bf16, memory,
+                                             {{"norm_linear wide", {16384, 4096, 10}, 1, 3}}};
+      return {{stack}, blocks, bf16, compute, {{"gated block silu twice", {256, 256, 512}, 6, 12, true}}};
     default: fail("src/lesson/plan.cpp does not say how to check day ", subject.day);
   }
   // clang-format on
@@ -102,6 +105,7 @@ std::vector<check::Trial> trials_for(const Subject& subject, const check::Op& op
   Plan plan = plan_for(subject);
   if (std::ranges::count(plan.topics, op.topic) == 0) return {};
   if (is_hopper_step(subject) && op.name != plan.benchmarks[0].op) return {};  // the others only add to its product
+  if (subject.version == "head" && op.name != plan.benchmarks[0].op) return {};
   // Enough rows for a block of threads on each multiprocessor, which "staged" asks for.
   if (op.name == "cross_entropy" || op.name == "smoothed cross_entropy")
     plan.sizes.push_back({driver(device).card.multiprocessors * 256 + 7, 2});

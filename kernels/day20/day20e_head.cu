@@ -1,0 +1,234 @@
+// Day 20e: the head of a model that is too large for the stack. A model's *head* is its last norm and Linear.
+//
+// Cost. With ten classes there is next to nothing to multiply. But as day 15c's two kernels, with day 6b's between
+// them, the head waits for memory three times over, and most columns of its tiles are empty. Here a block of threads
+// takes 16 rows forward, through the loss and back, as day 20c does for a whole stack.
+//
+// Formula. Forward is y = r (x * gain) weight^T + bias, where r is the row's 1 / rms. Backward is dn = dy weight, and
+// then day 15b's NormGradient. Its `along`, the row's mean of dn * n, is the sum of dy * (y - bias) over the width.
+//
+// The weights stay in shared memory. No number of x is used by two warps, so for x that would be a detour. A lane loads
+// 8 neighbours from each of its two rows, and takes those 16 bytes for its part of two fragments. They are not the
+// columns that day 14a gives it. But a sum can be taken in any order, so long as the other operand has the same:
+//
+//   columns of a *run* of 32   0 1 2 3 4 5 6 7   8 ... 15   16 ... 23   24 ... 31
+//   lane % 4                   0 0 0 0 0 0 0 0   1          2           3
+//   word                       0 0 1 1 2 2 3 3   words 0 and 1 are for one mma, and 2 and 3 for the next
+//
+// The 8 warps take turns at the runs, and a ninth adds up the loss.
+#include "fused/stack_jobs.hpp"
+#include "other_ops.cuh"
+
+#ifdef WITH_HOPPER
+#include "day06/team_rows.cuh"
+#include "day15/small_step.cuh"
+#include "lane_values.cuh"
+#include "loss_total.cuh"
+#endif
+
+namespace dl::gpu {
+
+#ifdef WITH_HOPPER
+
+namespace {
+
+constexpr int head_warps = 8, head_threads = 32 * head_warps + 32;
+
+struct HeadBuffers {
+  float of_warp[head_warps][16][widest_head + 1];  // each row's logits, and last its sum of squares
+  alignas(4) uint16_t dy[16][widest_head];
+  float inverse_rms[16], along[16];
+  Words scores[16];  // each row's LossSums
+};
+
+// Eight numbers of a row, or zeros past the matrix's ends.
+template <typename T>
+__device__ __forceinline__ Words eight_of(const Matrix& matrix, int row, int col) {
+  return row < matrix.rows && col < matrix.cols ? *reinterpret_cast<const Words*>(matrix.row<T>(row) + col) : Words{};
+}
+
+// The 16 rows from `top` on. A lane has rows `upper` and upper + 8 of them, and in each run the columns from `own` on.
+template <typename T>
+struct HeadRows {
+  const HeadJob& job;
+  HeadBuffers& buffers;
+  Tile<T> weight;  // with the gain as its last row
+  int top;
+  int warp = threadIdx.x / 32, upper = row_of_value(0), own = threadIdx.x % 4 * 8;
+
+  __device__ Words gain_at(int col) const { return *reinterpret_cast<const Words*>(weight.at(job.weight.rows, col)); }
+  __device__ Words weights_at(int row, int col) const {
+    return row < job.weight.rows ? *reinterpret_cast<const Words*>(weight.at(row, col)) : Words{};
+  }
+
+  // Calls body(first column, x) for each of the warp's runs. The loads of several are in flight together.
+  template <int at_once, typename Body>
+  __device__ __forceinline__ void each_run(Body body) const {
+    constexpr int step = 32 * head_warps;
+#pragma unroll 1
+    for (int first = 32 * warp; first < job.x.cols; first += at_once * step) {
+      Vec<Words, 2> x[at_once];
+#pragma unroll
+      for (int i = 0; i < 2 * at_once; ++i)
+        x[i / 2][i % 2] = eight_of<T>(job.x, top + upper + i % 2 * 8, first + i / 2 * step + own);
+#pragma unroll
+      for (int i = 0; i < at_once; ++i) {
+        if (first + i * step < job.x.cols) body(first + i * step, x[i]);
+      }
+    }
+  }
+
+  // The warp's part of the logits, still without r. As a `b`, a lane has the weights of classes `upper` and upper + 8.
+  __device__ __forceinline__ void multiply() const {
+    Accumulator<16, widest_head> acc;
+    RowFactors squares{};
+    each_run<4>([&](int run, Vec<Words, 2> x) {
+      const Words gain = gain_at(run + own), b[2] = {weights_at(upper, run + own), weights_at(upper + 8, run + own)};
+      for (int i = 0; i < 2; ++i) squares[i] += sum_of_squares(floats_of<T>(x[i])), x[i] = product_of<T>(x[i], gain);
+      for (int word = 0; word < 4; word += 2) {
+        const Fragment a{x[0][word], x[1][word], x[0][word + 1], x[1][word + 1]};
+        for (int i = 0; i < 2; ++i) multiply_add<T>(acc.of[0][i], a, b[i][word], b[i][word + 1]);
+      }
+    });
+    for (int i = 0; i < 8; ++i) buffers.of_warp[warp][row_of_value(i)][col_of_value(i)] = acc.of[0][i / 4][i % 4];
+    for (int i = 0; i < 2; ++i) {
+      const float total = warp_sum(squares[i], 4);
+      if (own == 0) buffers.of_warp[warp][upper + 8 * i][widest_head] = total;
+    }
+  }
+
+  // Day 6b's cross-entropy, with a thread for each logit. Returns its slope.
+  __device__ __forceinline__ float take_loss(Marks<float> marks, int col, float logit) const {
+    const bool is_real = marks.number < job.x.rows && col < job.weight.rows;
+    Measured<float> row;
+    row.largest = warp_sum(Maximum<float>{is_real ? logit : -INFINITY}, widest_head).value;
+    row.set_total(warp_sum(is_real ? std::exp(logit - row.largest) : 0, widest_head));
+    const float slope = is_real ? marks.add(row, col, logit) : 0;
+    if (is_real) job.dy.row<float>(int(marks.number))[col] = slope;
+    LossSums sums;
+    marks.hand_in(job.loss, widest_head, sums);
+    sums.loss = warp_sum(float(sums.loss), widest_head);
+    if (col == 0) buffers.scores[threadIdx.x / widest_head] = same_bits<Words>(sums);
+    return slope;
+  }
+
+  // A thread for each logit. It adds up the warps' parts, and leaves what backward needs.
+  __device__ __forceinline__ void turn_round(const Marks<float>& marks) const {
+    const int row = threadIdx.x / widest_head, col = threadIdx.x % widest_head;
+    const bool has_row = top + row < job.x.rows, is_real = has_row && col < job.weight.rows;
+    float sum = 0, squares = 0;
+    for (const auto& part : buffers.of_warp) sum += part[row][col], squares += part[row][widest_head];
+    const float inverse_rms = has_row ? inverse_rms_of(squares, job.x.cols, job.eps) : 0;
+    const float logit = inverse_rms * sum + (col < job.bias.cols ? float(job.bias.row<T>(0)[col]) : 0);
+    if (job.y && is_real) job.y.row<float>(top + row)[col] = logit;
+    if (!job.dy) return;
+    const T dy = T(job.y ? take_loss(marks, col, logit) : is_real ? job.dy.row<float>(top + row)[col] : 0.0F);
+    const float along = warp_sum(float(dy) * inverse_rms * sum, widest_head) / float(job.x.cols);
+    buffers.dy[row][col] = same_bits<uint16_t>(dy);
+    if (col == 0) buffers.inverse_rms[row] = inverse_rms, buffers.along[row] = along;
+    if (has_row && col < job.rounded_dy.cols) job.rounded_dy.row<T>(top + row)[col] = dy;
+  }
+
+  // dn for a run, with k along the classes. An mma gives a lane two neighbours in each of its rows, and those of mma j
+  // are to be its word j. So column n of that mma's `b` is number n % 2 of word j, among the 8 from column n / 2 * 8
+  // on. A lane holds column n = `upper` of the `b`, for two pairs of classes; __byte_perm() is day 17's.
+  __device__ __forceinline__ void through_weight(const Fragment& dy, int run, Vec<float, 8> (&dn)[2]) const {
+    Words b[4];
+    for (int i = 0; i < 4; ++i) b[i] = weights_at(col_of_value(i / 2 * 4 + i % 2), run + upper / 2 * 8);
+    const unsigned pick = upper % 2 == 0 ? 0x5410 : 0x7632;
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      float sums[4] = {};
+      multiply_add<T>(sums, dy, __byte_perm(b[0][j], b[1][j], pick), __byte_perm(b[2][j], b[3][j], pick));
+      for (int i = 0; i < 4; ++i) dn[i / 2][2 * j + i % 2] = sums[i];
+    }
+  }
+
+  // x comes from the cache this time.
+  __device__ __forceinline__ void backward() const {
+    Fragment dy;
+    for (int q = 0; q < 4; ++q)
+      dy.words[q] = *reinterpret_cast<const uint32_t*>(&buffers.dy[row_of_value(2 * q)][col_of_value(2 * q)]);
+    each_run<2>([&](int run, const Vec<Words, 2>& x) {
+      const int col = run + own;
+      const Words gain = gain_at(col);
+      Vec<float, 8> dn[2], dgain{};
+      through_weight(dy, run, dn);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int row = upper + 8 * half;
+        Vec<float, 8> dx, normed;
+        for (int i = 0; i < 8; ++i) {
+          const NormGradient d({0, buffers.inverse_rms[row]}, buffers.along[row], floats_of<T>(x[half])[i],
+                               floats_of<T>(gain)[i], dn[half][i]);
+          dx[i] = d.dx, normed[i] = d.normed, dgain[i] += d.dgain;
+        }
+        if (top + row >= job.x.rows || col >= job.x.cols) continue;
+        store_aligned(job.dx.row<T>(top + row) + col, dx);
+        store_aligned(job.leftovers.normed.row<T>(top + row) + col, normed);
+      }
+      const float partial = sum_over_lanes(dgain);
+      if (col < job.x.cols) job.leftovers.dgain_partials.row<float>(top / 16)[col + upper] = partial;
+    });
+  }
+};
+
+// As on day 20c, a job with a y goes forward, one with a dy goes back, and one with both has a loss. Backward alone
+// makes the logits again, so forward need keep nothing for it.
+template <typename T>
+__global__ void __launch_bounds__(head_threads, 2) head(const __grid_constant__ HeadJob job, GridSum<LossSums> grid) {
+  __shared__ HeadBuffers buffers;
+  const bool works = threadIdx.x < 32 * head_warps, has_loss = job.y && job.dy;
+  const auto weight = Tile<T>::place(0, job.weight.rows + 1, (job.x.cols + 31) / 32 * 32);
+  if (works) {
+    load_tile<WholeBlock, 32>(weight.row_range(0, job.weight.rows), job.weight, 0, 0);
+    load_tile<WholeBlock, block_size>(weight.row_range(job.weight.rows, 1), job.gain, 0, 0);
+    end_copy_group();
+    wait_for_copies<0>();
+  }
+  __syncthreads();
+  wait_for_previous_kernel();
+  LossSums sums;
+  for (int top = 16 * blockIdx.x; top < job.x.rows; top += 16 * gridDim.x) {
+    const HeadRows<T> rows{job, buffers, weight, top};
+    const Marks<float> marks(job.loss, top + threadIdx.x / widest_head);  // asks for the label now
+    if (works) rows.multiply();
+    __syncthreads();
+    if (works) rows.turn_round(marks);
+    __syncthreads();
+    if (works && job.dy) rows.backward();
+    if (!works && has_loss && threadIdx.x % 32 < 16)
+      sums = sums + same_bits<LossSums>(buffers.scores[threadIdx.x % 32]);
+  }
+  if (!works && has_loss) add_up_loss(job.loss, sums, grid, blockIdx.x, gridDim.x);
+}
+
+int64_t weight_bytes(int64_t width, int64_t outputs) { return tile_bytes(int(outputs) + 1, int(round_up(width, 32))); }
+
+}  // namespace
+
+// Two blocks must fit on an SM, each with its HeadBuffers and the kilobyte that CUDA keeps.
+bool head_fits(const LayerShape& s) {
+  return stack_fits(s) && s.outputs <= widest_head &&
+         2 * (weight_bytes(s.inputs, s.outputs) + int(sizeof(HeadBuffers)) + 1024) <= card().shared_bytes;
+}
+
+bool launch_head(const HeadJob& job) {
+  const dim3 grid(min(divide_up(job.x.rows, 16), int64_t{2} * card().multiprocessors));
+  return with_tensor_type(job.x.type, [&]<typename T>(T) {
+    launch(head<T>, grid, Block(head_threads, weight_bytes(job.x.cols, job.weight.rows)).overlapping(), job,
+           GridSum<LossSums>(grid));
+  });
+}
+
+#else
+
+bool head_fits(const LayerShape&) { return false; }
+bool launch_head(const HeadJob&) { return false; }
+
+#endif
+
+}  // namespace dl::gpu
+
+// Exercise. The loop over the rows has two barriers, and none at its end. Why may a fast warp write the next rows'
+// of_warp while a slow one is still in backward()? And why not the next rows' dy?
