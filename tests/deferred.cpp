@@ -135,3 +135,14 @@ TEST_ON_GPUS("a gradient is stored after all if a user's op still holds the dy t
     CHECK(distance(gradient_of_down(true), gradient_of_down(false)) < 1e-6);
   }
 }
+
+TEST_ON_GPUS("a first Linear's gradient is refused if its input has changed since forward") {
+  if (!has_stack(device)) return;
+  for (const char* kernels : {"15=overlapped", "18=folded"}) {
+    choose_kernels(kernels);
+    const Run run({9, 8, 16, 8, 1, 0}, device, Precision::bf16);
+    const Tensor y = run.model(run.x);
+    run.x.copy_from(run.x * 2);
+    CHECK_ERROR(mse(y, run.target).backward(), "has changed");
+  }
+}

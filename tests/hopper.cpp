@@ -135,7 +135,7 @@ TEST_ON_GPUS("norms in registers are right on short rows, long rows and many row
 }
 
 // The longer rows do not fit in registers, so there the gain's gradient is a single part.
-TEST_ON_GPUS("a block's norm leaves its gain's gradient in parts, unless --kernels names a day") {
+TEST_ON_GPUS("a block's norm leaves its gain's gradient in parts, unless the card or --kernels is against it") {
   driver(device).card.multiprocessors = 2;
   const auto check_parts = [&](const Size& size, int jobs) {
     const Profile profile;
@@ -143,9 +143,12 @@ TEST_ON_GPUS("a block's norm leaves its gain's gradient in parts, unless --kerne
     CHECK(check::check(op, {size, DType::bf16, device}) == "");
     CHECK(test::jobs_named(profile, "norm backward, in parts") == jobs);
   };
-  if (!has_fp8(device)) return;
+  if (!has_fp8(device) || !driver(device).card.native_bf16) return;
   check_parts({300, 32, 16}, 1);
   check_parts({2, 8208, 16}, 1);
+  driver(device).card.native_bf16 = false;  // so day 15d could not add them up
+  check_parts({3, 32, 16}, 0);
+  driver(device).card.native_bf16 = true;
   choose_kernels("8=team");
   check_parts({3, 32, 16}, 0);
 }

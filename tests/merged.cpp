@@ -38,6 +38,9 @@ TEST_ON_GPUS("merged layers are right, gated or not, and with or without more la
     const Run run(m, device, Precision::bf16);
     CHECK(is_merged(run.model, run.x));
     check_model(m, device, Precision::bf16, "best", {});
+    const Tensor y = run.pass();
+    const NoGrad no_grad;
+    if (m.dropout == 0) CHECK(same_bytes(run.model(run.x), y));
   }
   driver(device).card.multiprocessors = 2;
   check_update<SGD>({19, 5, 264, 24, 1, 0}, device);
@@ -91,7 +94,7 @@ TEST_ON_GPUS("a block in fp8 forgets its ranges when it is trained merged") {
     }
     return -1.0;
   };
-  run.pass();
+  const Tensor in_fp8 = run.model(run.x);
   const AlwaysMerge always(device);
   {
     const NoGrad no_grad;
@@ -100,6 +103,20 @@ TEST_ON_GPUS("a block in fp8 forgets its ranges when it is trained merged") {
   CHECK(largest_range() > 0);
   run.pass();
   CHECK(largest_range() == 0);
+  CHECK_NOTHROW(mse(in_fp8, run.target).backward());
+}
+
+TEST_ON_GPUS("merging pays for a long batch of narrow inputs, and less often in fp8") {
+  const auto pays = [&](int64_t rows, int64_t inputs, int64_t width, bool in_fp8) {
+    return rules(device)
+        .at(Kernels::merged_layers)
+        .pays({rows, inputs, 2 * width, width, true, true, DType::bf16, in_fp8});
+  };
+  CHECK(pays(4096, 200, 1024, false));
+  CHECK_FALSE(pays(256, 200, 1024, false));
+  CHECK_FALSE(pays(4096, 1000, 1024, false));
+  CHECK_FALSE(pays(4096, 200, 1024, true));
+  CHECK(pays(16384, 200, 4096, true));
 }
 
 TEST_ON(cuda, "merged layers are right on a whole card, and the planner takes them") {

@@ -152,7 +152,7 @@ TEST_ON_GPUS("a loss inside a stack or head notes a bad label, and one whose ker
 
 // ---- The head
 
-// With one SM, a block has several turns. The widest gives each warp a second run, and the last a part of one.
+// With one SM, a block has several turns. The widest gives each warp a second strip, and the last a part of one.
 TEST_ON_GPUS("a head is right by itself, and with the loss inside") {
   if (!has_stack(device)) return;
   std::vector<Model> models{{70, 0, 24, 0, 0, 10}, {5, 0, 296, 0, 0, 16}, {16, 0, 8, 0, 0, 2}};
@@ -166,7 +166,7 @@ TEST_ON_GPUS("a head is right by itself, and with the loss inside") {
   }
 }
 
-TEST_ON_GPUS("the planner takes a head, but not with more outputs or with rows that do not start on 16 bytes") {
+TEST_ON_GPUS("the planner takes a head, but not with more outputs or with rows that are unaligned or too long") {
   if (!has_stack(device)) return;
   const auto heads = [&](int64_t width, int64_t outputs, int64_t offset = 0) {
     const Run run({3, 0, width, 0, 0, outputs}, device, Precision::bf16);
@@ -178,4 +178,28 @@ TEST_ON_GPUS("the planner takes a head, but not with more outputs or with rows t
   CHECK(heads(16, 17) == 0);
   CHECK(heads(20, 16) == 0);
   CHECK(heads(16, 16, 4) == 0);
+  CHECK(heads(1032, 2) == 0);  // for so few rows
+  choose_kernels("20=head");
+  CHECK(heads(1032, 2) == 1);
+  CHECK(heads(4096, 16) == 0);
+}
+
+TEST_ON_GPUS("a last Linear may have no bias, or one of -inf that rules a class out") {
+  if (!has_stack(device)) return;
+  const auto gradient = [](Device on, bool with_bias) {
+    manual_seed(1);
+    const auto leaf = [&](const Tensor& t) { return cast(t, DType::bf16).to(on).requires_grad(); };
+    const Tensor x = leaf(normal({5, 16})), gain = leaf(ones({16})), weight = leaf(normal({3, 16}) / 4);
+    const Tensor bias = with_bias ? leaf(Tensor::from({1, -INFINITY, 0}, {3})) : Tensor();
+    cross_entropy(norm_linear(x, gain, weight, bias, {.wide_output = true}), Tensor::zeros({5}, DType::i32, on))
+        .backward();
+    return x.grad();
+  };
+  for (const char* kernels : {"20=head", "15=overlapped"}) {
+    choose_kernels(kernels);
+    for (const bool with_bias : {false, true}) {
+      const double error = distance(gradient(device, with_bias), gradient(Device::cpu, with_bias));
+      CHECK_MESSAGE(error < std::sqrt(20.0) * unit_roundoff(DType::bf16), kernels);
+    }
+  }
 }

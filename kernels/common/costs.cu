@@ -209,7 +209,7 @@ bool chained_products_pay(const LayerShape& s) {
   return s.inputs > 128 && double(s.rows) >= (s.inputs <= 192 ? 0.65 : 0.8) * double(room);
 }
 
-// In f16 the squares for the norm could overflow.
+// It runs on the folded products, and pads only its inputs.
 bool merged_layers_fit(const LayerShape& s) { return folded_products_fit(s) && s.outputs % 8 == 0; }
 
 // In picoseconds on an H200. Each weight of `expand` is in three products, at 0.003 a multiplication, unless they are

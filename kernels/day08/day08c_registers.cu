@@ -172,7 +172,7 @@ int leave_block_sums(const NormBackwardJob& job, float* block_sums) {
 }
 
 bool launch_backward_in_registers(const NormBackwardJob& job) {
-  if (team_in_registers(job.shape, job.x.type) == 0) return false;
+  if (team_in_registers(job.shape, job.x.type) == 0) return false;  // before it takes room for such long rows
   auto* block_sums = workspace<float>(card().multiprocessors * job.shape.cols);
   const int blocks = leave_block_sums(job, block_sums), cols = static_cast<int>(job.shape.cols);
   if (blocks == 0) return false;

@@ -80,7 +80,10 @@ __device__ __forceinline__ void note_rows(const TiledLinearBackwardJob& job, int
   float dot = 0;
   const float *dy = job.dy.row<float>(row), *y = job.y.row<float>(row);
 #pragma unroll 4
-  for (int i = lane; i < job.y.cols; i += lanes) dot += dy[i] * (y[i] - (job.bias ? float(job.bias.row<T>(0)[i]) : 0));
+  for (int i = lane; i < job.y.cols; i += lanes) {
+    const float product = y[i] - (job.bias ? float(job.bias.row<T>(0)[i]) : 0);
+    dot += dy[i] == 0 ? 0 : dy[i] * product;  // a bias of -inf rules a class out, and would make this NaN
+  }
   dot = warp_sum(dot, lanes);
   if (lane == 0) notes[threadIdx.x / lanes] = {inverse_rms, quick_divide(dot, static_cast<float>(job.x.cols))};
 }

@@ -64,8 +64,10 @@ struct TensorMaps {
   int partial_rows;
 
   explicit TensorMaps(const Staging& staging)
-      : x(of(staging.x)), dy(of(staging.dy)), partials(of(staging.partials)), partial_rows(staging.partial_rows) {}
-  static CUtensorMap of(const Matrix& m) { return tensor_map_of<RowBox>({m.data, m.type}, m.rows, m.cols); }
+      : x(map_of<RowBox>(staging.x)),
+        dy(map_of<RowBox>(staging.dy)),
+        partials(map_of<RowBox>(staging.partials)),
+        partial_rows(staging.partial_rows) {}
 };
 
 // A block's work. The grid has a column for each slice, and a row for each group of rows.

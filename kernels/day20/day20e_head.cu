@@ -5,17 +5,19 @@
 // takes 16 rows forward, through the loss and back, as day 20c does for a whole stack.
 //
 // Formula. Forward is y = r (x * gain) weight^T + bias, where r is the row's 1 / rms. Backward is dn = dy weight, and
-// then day 15b's NormGradient. Its `along`, the row's mean of dn * n, is the sum of dy * (y - bias) over the width.
+// then day 15b's NormGradient. Its `along` is the row's mean of dn * n. As on day 15c, that is the sum over the classes
+// of dy * (y - bias), divided by the width.
 //
-// The weights stay in shared memory. No number of x is used by two warps, so for x that would be a detour. A lane loads
-// 8 neighbours from each of its two rows, and takes those 16 bytes for its part of two fragments. They are not the
-// columns that day 14a gives it. But a sum can be taken in any order, so long as the other operand has the same:
+// The weights stay in shared memory. No number of x is used by two warps, so x goes straight to registers. A warp takes
+// a *strip* of 32 columns at a time. A lane loads 8 neighbours from each of its two rows, and takes those 16 bytes for
+// its part of two fragments. They are not the columns that day 14a gives it. But a sum can be taken in any order, so
+// long as the other operand has the same:
 //
-//   columns of a *run* of 32   0 1 2 3 4 5 6 7   8 ... 15   16 ... 23   24 ... 31
-//   lane % 4                   0 0 0 0 0 0 0 0   1          2           3
-//   word                       0 0 1 1 2 2 3 3   words 0 and 1 are for one mma, and 2 and 3 for the next
+//   column of the strip   0 1 2 3 4 5 6 7   8 ... 15   16 ... 23   24 ... 31
+//   lane % 4              0 0 0 0 0 0 0 0   1          2           3
+//   word                  0 0 1 1 2 2 3 3   words 0 and 1 are for one mma, and 2 and 3 for the next
 //
-// The 8 warps take turns at the runs, and a ninth adds up the loss.
+// The 8 warps take turns at the strips, and a ninth adds up the loss.
 #include "fused/stack_jobs.hpp"
 #include "other_ops.cuh"
 
@@ -47,30 +49,31 @@ __device__ __forceinline__ Words eight_of(const Matrix& matrix, int row, int col
   return row < matrix.rows && col < matrix.cols ? *reinterpret_cast<const Words*>(matrix.row<T>(row) + col) : Words{};
 }
 
-// The 16 rows from `top` on. A lane has rows `upper` and upper + 8 of them, and in each run the columns from `own` on.
+// The 16 rows from `top` on. A lane's `quad` is lane / 4. In an `a` or in sums, it has rows quad and quad + 8, and in a
+// `b`, column quad. In each strip of x it has the 8 columns from `own` on.
 template <typename T>
 struct HeadRows {
   const HeadJob& job;
   HeadBuffers& buffers;
   Tile<T> weight;  // with the gain as its last row
   int top;
-  int warp = threadIdx.x / 32, upper = row_of_value(0), own = threadIdx.x % 4 * 8;
+  int warp = threadIdx.x / 32, quad = threadIdx.x % 32 / 4, own = threadIdx.x % 4 * 8;
 
   __device__ Words gain_at(int col) const { return *reinterpret_cast<const Words*>(weight.at(job.weight.rows, col)); }
   __device__ Words weights_at(int row, int col) const {
     return row < job.weight.rows ? *reinterpret_cast<const Words*>(weight.at(row, col)) : Words{};
   }
 
-  // Calls body(first column, x) for each of the warp's runs. The loads of several are in flight together.
+  // Calls body(first column, x) for each of the warp's strips. The loads of several are in flight together.
   template <int at_once, typename Body>
-  __device__ __forceinline__ void each_run(Body body) const {
+  __device__ __forceinline__ void each_strip(Body body) const {
     constexpr int step = 32 * head_warps;
 #pragma unroll 1
     for (int first = 32 * warp; first < job.x.cols; first += at_once * step) {
       Vec<Words, 2> x[at_once];
 #pragma unroll
       for (int i = 0; i < 2 * at_once; ++i)
-        x[i / 2][i % 2] = eight_of<T>(job.x, top + upper + i % 2 * 8, first + i / 2 * step + own);
+        x[i / 2][i % 2] = eight_of<T>(job.x, top + quad + i % 2 * 8, first + i / 2 * step + own);
 #pragma unroll
       for (int i = 0; i < at_once; ++i) {
         if (first + i * step < job.x.cols) body(first + i * step, x[i]);
@@ -78,12 +81,13 @@ struct HeadRows {
     }
   }
 
-  // The warp's part of the logits, still without r. As a `b`, a lane has the weights of classes `upper` and upper + 8.
+  // The warp's part of the logits, still without r. The two `b`s are the weights of classes 0 to 7 and 8 to 15.
   __device__ __forceinline__ void multiply() const {
     Accumulator<16, widest_head> acc;
     RowFactors squares{};
-    each_run<4>([&](int run, Vec<Words, 2> x) {
-      const Words gain = gain_at(run + own), b[2] = {weights_at(upper, run + own), weights_at(upper + 8, run + own)};
+    each_strip<4>([&](int strip, Vec<Words, 2> x) {
+      const Words gain = gain_at(strip + own),
+                  b[2] = {weights_at(quad, strip + own), weights_at(quad + 8, strip + own)};
       for (int i = 0; i < 2; ++i) squares[i] += sum_of_squares(floats_of<T>(x[i])), x[i] = product_of<T>(x[i], gain);
       for (int word = 0; word < 4; word += 2) {
         const Fragment a{x[0][word], x[1][word], x[0][word + 1], x[1][word + 1]};
@@ -93,7 +97,7 @@ struct HeadRows {
     for (int i = 0; i < 8; ++i) buffers.of_warp[warp][row_of_value(i)][col_of_value(i)] = acc.of[0][i / 4][i % 4];
     for (int i = 0; i < 2; ++i) {
       const float total = warp_sum(squares[i], 4);
-      if (own == 0) buffers.of_warp[warp][upper + 8 * i][widest_head] = total;
+      if (own == 0) buffers.of_warp[warp][quad + 8 * i][widest_head] = total;
     }
   }
 
@@ -122,20 +126,29 @@ struct HeadRows {
     const float logit = inverse_rms * sum + (col < job.bias.cols ? float(job.bias.row<T>(0)[col]) : 0);
     if (job.y && is_real) job.y.row<float>(top + row)[col] = logit;
     if (!job.dy) return;
-    const T dy = T(job.y ? take_loss(marks, col, logit) : is_real ? job.dy.row<float>(top + row)[col] : 0.0F);
+    float slope = 0;
+    if (job.y) slope = take_loss(marks, col, logit);
+    if (!job.y && is_real) slope = job.dy.row<float>(top + row)[col];
+    const T dy(slope);
     const float along = warp_sum(float(dy) * inverse_rms * sum, widest_head) / float(job.x.cols);
     buffers.dy[row][col] = same_bits<uint16_t>(dy);
     if (col == 0) buffers.inverse_rms[row] = inverse_rms, buffers.along[row] = along;
     if (has_row && col < job.rounded_dy.cols) job.rounded_dy.row<T>(top + row)[col] = dy;
   }
 
-  // dn for a run, with k along the classes. An mma gives a lane two neighbours in each of its rows, and those of mma j
-  // are to be its word j. So column n of that mma's `b` is number n % 2 of word j, among the 8 from column n / 2 * 8
-  // on. A lane holds column n = `upper` of the `b`, for two pairs of classes; __byte_perm() is day 17's.
-  __device__ __forceinline__ void through_weight(const Fragment& dy, int run, Vec<float, 8> (&dn)[2]) const {
+  // dn for a strip, by four mmas with k along the classes. An mma gives a lane columns 2 (lane % 4) and the next. Those
+  // of mma j are to be its word j, so the `b`s take the strip's columns in this order:
+  //
+  //   column of the `b`   0 1   2  3    4  5    6  7
+  //   for mma 0           0 1   8  9   16 17   24 25
+  //   for mma 1           2 3  10 11   18 19   26 27      and so on
+  //
+  // A lane needs that of classes 2 (lane % 4) and the next, and of the two that are 8 further on. It loads 8 columns of
+  // each. Then day 17's __byte_perm() pairs up the low halves of two words, or the high ones.
+  __device__ __forceinline__ void through_weight(const Fragment& dy, int strip, Vec<float, 8> (&dn)[2]) const {
     Words b[4];
-    for (int i = 0; i < 4; ++i) b[i] = weights_at(col_of_value(i / 2 * 4 + i % 2), run + upper / 2 * 8);
-    const unsigned pick = upper % 2 == 0 ? 0x5410 : 0x7632;
+    for (int i = 0; i < 4; ++i) b[i] = weights_at(col_of_value(i / 2 * 4 + i % 2), strip + quad / 2 * 8);
+    const unsigned pick = quad % 2 == 0 ? 0x5410 : 0x7632;
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
       float sums[4] = {};
@@ -149,14 +162,14 @@ struct HeadRows {
     Fragment dy;
     for (int q = 0; q < 4; ++q)
       dy.words[q] = *reinterpret_cast<const uint32_t*>(&buffers.dy[row_of_value(2 * q)][col_of_value(2 * q)]);
-    each_run<2>([&](int run, const Vec<Words, 2>& x) {
-      const int col = run + own;
+    each_strip<2>([&](int strip, const Vec<Words, 2>& x) {
+      const int col = strip + own;
       const Words gain = gain_at(col);
       Vec<float, 8> dn[2], dgain{};
-      through_weight(dy, run, dn);
+      through_weight(dy, strip, dn);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const int row = upper + 8 * half;
+        const int row = quad + 8 * half;
         Vec<float, 8> dx, normed;
         for (int i = 0; i < 8; ++i) {
           const NormGradient d({0, buffers.inverse_rms[row]}, buffers.along[row], floats_of<T>(x[half])[i],
@@ -167,8 +180,8 @@ struct HeadRows {
         store_aligned(job.dx.row<T>(top + row) + col, dx);
         store_aligned(job.leftovers.normed.row<T>(top + row) + col, normed);
       }
-      const float partial = sum_over_lanes(dgain);
-      if (col < job.x.cols) job.leftovers.dgain_partials.row<float>(top / 16)[col + upper] = partial;
+      const float partial = sum_over_lanes(dgain);  // a lane gets sum number `quad`
+      if (col < job.x.cols) job.leftovers.dgain_partials.row<float>(top / 16)[col + quad] = partial;
     });
   }
 };
@@ -180,7 +193,7 @@ __global__ void __launch_bounds__(head_threads, 2) head(const __grid_constant__ 
   __shared__ HeadBuffers buffers;
   const bool works = threadIdx.x < 32 * head_warps, has_loss = job.y && job.dy;
   const auto weight = Tile<T>::place(0, job.weight.rows + 1, (job.x.cols + 31) / 32 * 32);
-  if (works) {
+  if (works) {  // weights may be read before the wait
     load_tile<WholeBlock, 32>(weight.row_range(0, job.weight.rows), job.weight, 0, 0);
     load_tile<WholeBlock, block_size>(weight.row_range(job.weight.rows, 1), job.gain, 0, 0);
     end_copy_group();

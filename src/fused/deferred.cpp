@@ -71,6 +71,7 @@ Tensor large_product(WeightProduct p, bool may_defer) {
 }
 
 Tensor defer_product(WeightProduct p, Tensor* dbias) {
+  p.x.storage()->check_unchanged();  // since forward; nothing else in backward may have read it
   const std::lock_guard lock(queue_mutex);
   open_queue_for(p.is_fp8() ? DType::bf16 : p.x.dtype(), p.x.device());
   if (!p.is_large && raw::rows_of(p.x) >= 128 && std::min(p.shape[0], p.shape[1]) > 128) {

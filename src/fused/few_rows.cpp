@@ -24,6 +24,16 @@ struct Leftovers {
   NormLeftovers job() const { return {matrix(normed), matrix(dgain_partials)}; }
 };
 
+// Defers those of a Linear's gain, weight and bias.
+Gradients linear_gradients(const Layer& layer, const Tensor& dx, const Tensor& dz, const Leftovers& left) {
+  Tensor dbias;
+  const bool normed = layer.gain.defined();
+  const Tensor dweight = defer_product(
+      {.dz = dz, .x = normed ? left.normed : layer.x, .shape = layer.weight.shape(), .is_private = normed},
+      layer.bias.defined() ? &dbias : nullptr);
+  return {dx, defer_sum(left.dgain_partials, layer), dweight, dbias};
+}
+
 }  // namespace
 
 Tensor tiled_linear(const Layer& layer) {
@@ -44,12 +54,7 @@ Tensor tiled_linear(const Layer& layer) {
                TiledLinearBackwardJob{matrix(dy), matrix(x), norm(), matrix(layer.weight), matrix(layer.bias),
                                       matrix(y), matrix(dx), left.job(), kernel_rounds ? matrix(dz) : Matrix()});
     }
-    Tensor dbias;
-    const bool normed = layer.gain.defined();
-    const Tensor dweight =
-        defer_product({.dz = dz, .x = normed ? left.normed : x, .shape = layer.weight.shape(), .is_private = normed},
-                      layer.bias.defined() ? &dbias : nullptr);
-    return {dx, defer_sum(left.dgain_partials, layer), dweight, dbias};
+    return linear_gradients(layer, dx, dz, left);
   });
 }
 
@@ -76,10 +81,7 @@ Tensor head(const Layer& layer) {
       job.loss = loss;
       raw::run(x.device(), job);
     });
-    Tensor dbias;
-    const Tensor dweight =
-        defer_product({dz, left.normed, layer.weight.shape()}, layer.bias.defined() ? &dbias : nullptr);
-    return {dx, defer_sum(left.dgain_partials, layer), dweight, dbias};
+    return linear_gradients(layer, dx, dz, left);
   });
 }
 

@@ -36,12 +36,11 @@ struct Folded {
   static int64_t padded_size(int64_t size) { return round_up(size, 8); }
   const Tensor& last_weight() const { return layer.is_block() ? layer.down : layer.weight; }
   Tensor room(int64_t cols) const { return Tensor::empty({rows, cols}, down.dtype(), down.device()); }
-  Tensor row_sums(int64_t cols) const { return floats({divide_up(cols, 32), rows}, down); }
   Tensor col_sums() const { return floats({divide_up(rows, 16), width}, down); }
 
   // Has the job that makes this block's x do the first half of its norm.
   void follow(OutputProductJob& job) {
-    gained = room(gain.count()), squares = row_sums(gain.count());
+    gained = room(gain.count()), squares = row_sums(rows, gain.count(), down);
     job.next_gain = matrix(gain), job.gained = matrix(gained), job.squares = matrix(squares);
   }
 
@@ -64,7 +63,7 @@ struct Folded {
   // Leaves dz in z's place, and returns dx.
   Tensor backward(const Tensor& dy, const Tensor& dgain_partials, const Tensor& dbias_partials) {
     if (is_chained) make_room_for_hidden(true);
-    const Tensor along = is_chained ? Tensor() : row_sums(h.size(1)), dx = empty_like(dy);
+    const Tensor along = is_chained ? Tensor() : row_sums(rows, h.size(1), down), dx = empty_like(dy);
     const HiddenProductBackwardJob first{
         matrix(dy), matrix(down), layer.hidden(dropout), z_halves(), inverse_rms.data<float>(), matrix(along)};
     const OutputProductBackwardJob second{
@@ -86,7 +85,7 @@ struct Folded {
     if (with_z) z = room(expand.size(0));
   }
 
-  Halves z_halves() const { return z.defined() ? col_halves(z, layer.gated()) : Halves(); }
+  Halves z_halves() const { return col_halves(z, layer.gated()); }
 
   HiddenProductJob hidden_job() const {
     return {matrix(gained), matrix(expand),   layer.hidden(dropout),    z_halves(), matrix(h), matrix(squares),

@@ -23,7 +23,7 @@ Halves row_halves(const Tensor& weight, bool gated) {
 }
 
 Halves col_halves(const Tensor& z, bool gated) {
-  if (!gated) return {matrix(z)};
+  if (!gated || !z.defined()) return {matrix(z)};
   const int64_t rows = z.size(0), cols = z.size(1) / 2;
   return {Matrix(z.buffer(), rows, cols, 2 * cols), Matrix(z.buffer() + cols, rows, cols, 2 * cols)};
 }

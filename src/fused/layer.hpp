@@ -77,6 +77,9 @@ BlockWeights weights_of(const Layer& block, bool gated);
 inline Tensor floats(const Shape& shape, const Tensor& beside) {
   return Tensor::empty(shape, DType::f32, beside.device());
 }
+inline Tensor row_sums(int64_t rows, int64_t cols, const Tensor& beside) {  // partial ones; see large_jobs.hpp
+  return floats({divide_up(cols, 32), rows}, beside);
+}
 Tensor output_of(const Layer& layer);
 
 // For a backward pass that lets go of a tensor at its last use.

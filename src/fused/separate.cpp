@@ -95,9 +95,11 @@ LayerShape padded_shape(const Layer& layer, bool always) {
 // If the gain's gradient can be deferred, it stays as the partial sums of day 8's blocks.
 raw::NormGradients block_norm_backward(const Layer& block, const Tensor& dnormed, const Tensor& dy) {
   const Tensor &x = block.x, &gain = block.gain;
-  const bool may_defer = x.device() != Device::cpu && is_16_bit(x.dtype()) && x.count() > 0 && is_leaf(gain);
+  const Card& card = driver(x.device()).card;
+  const bool suits_day_15 = x.dtype() == DType::f16 || (x.dtype() == DType::bf16 && card.native_bf16);
+  const bool may_defer = x.device() != Device::cpu && suits_day_15 && x.count() > 0 && is_leaf(gain);
   if (!may_defer || !may_pass_days_by()) return raw::norm_backward(dnormed, x, gain, false, block.eps, dy);
-  int count = driver(x.device()).card.multiprocessors;
+  int count = card.multiprocessors;
   const Tensor dx = empty_like(x), partials = floats({count, gain.count()}, x);
   const NormShape shape{raw::rows_of(x), gain.count(), false, block.eps};
   raw::run(x.device(), NormPartialsJob{{shape, dnormed.buffer(), x.buffer(), gain.buffer(), dy.buffer(), dx.buffer(),
