@@ -19,9 +19,12 @@ void check_stack(const Model& m, Device device, Precision precision, int stacks 
 TEST_ON_GPUS("a stack is right on whole and ragged shapes") {
   if (!has_stack(device)) return;
   check_stack({32, 128, 256, 128, 1, 10}, device, Precision::bf16);
-  check_stack({3, 8, 16, 24, 1, 2, true, 0, Activation::gelu_tanh}, device, Precision::bf16);
-  check_stack({3, 8, 16, 24, 1, 2, false, 0, Activation::relu}, device, Precision::bf16);
-  check_stack({3, 8, 16, 24, 1, 2, false, 0, Activation::softplus}, device, Precision::bf16);
+  // Each of these has a kernel of its own, but for the last.
+  for (const Activation f : {Activation::gelu_tanh, Activation::relu, Activation::gelu, Activation::sigmoid,
+                             Activation::identity, Activation::softplus}) {
+    for (const double dropout : {0.0, 0.25})
+      check_stack({3, 8, 16, 24, 1, 2, dropout == 0, dropout, f}, device, Precision::bf16);
+  }
   check_stack({37, 75, 50, 77, 2, 3}, device, Precision::f16);
   check_stack({5, 9, 201, 30, 1, 70, false}, device, Precision::f16);
   check_stack({33, 16, 24, 40, 2, 1, true, 0.25}, device, Precision::bf16);
@@ -152,11 +155,13 @@ TEST_ON_GPUS("a loss inside a stack or head notes a bad label, and one whose ker
 
 // ---- The head
 
-// With one SM, a block has several turns. The widest gives each warp a second strip, and the last a part of one.
+// With one SM, the teams have 1, 2 and 8 warps. In the first model a block has a second turn, and in the third a warp
+// has a second strip.
 TEST_ON_GPUS("a head is right by itself, and with the loss inside") {
   if (!has_stack(device)) return;
-  std::vector<Model> models{{70, 0, 24, 0, 0, 10}, {5, 0, 296, 0, 0, 16}, {16, 0, 8, 0, 0, 2}};
-  if (device == Device::cuda) models.insert(models.end(), {{9001, 0, 1048, 0, 0, 7}, {700, 24, 512, 64, 1, 9}});
+  std::vector<Model> models{{270, 0, 24, 0, 0, 10}, {70, 0, 72, 0, 0, 9}, {5, 0, 296, 0, 0, 16}, {16, 0, 8, 0, 0, 2}};
+  if (device == Device::cuda)
+    models.insert(models.end(), {{9001, 0, 1048, 0, 0, 7}, {40'000, 0, 72, 0, 0, 3}, {700, 24, 512, 64, 1, 9}});
   if (device != Device::cuda) driver(device).card.multiprocessors = 1;
   for (const Model& m : models) {
     check_model(m, device, Precision::bf16, "20=head", {{"head", 2}});

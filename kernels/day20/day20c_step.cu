@@ -72,18 +72,26 @@ __global__ void __maxnreg__(200)
   if (job.dy) Backward<T, Known>{job, buffers, panels, exchange}.run();
 }
 
-template <typename F>
-bool has_only(const Stack& job) {
-  return std::all_of(job.layers, job.layers + job.count, [](const StackLayer& layer) {
-    return !layer.expand || !layer.down || (layer.hidden.activation.is<F>() && layer.hidden.dropout.key == nullptr);
+using StackKernel = void (*)(Stack, StackMaps, GridSum<LossSums>);
+
+// The kernel that knows this much, or null if it is not true of every block.
+template <typename F, bool may_drop>
+StackKernel kernel_if(const Stack& job) {
+  const bool holds = std::all_of(job.layers, job.layers + job.count, [](const StackLayer& layer) {
+    return !layer.expand || !layer.down ||
+           (layer.hidden.activation.is<F>() && (may_drop || layer.hidden.dropout.key == nullptr));
   });
+  return holds ? through_stack<BFloat16, KnownLayer<F, may_drop>> : nullptr;
 }
 
-auto kernel_for(const Stack& job) {
+StackKernel kernel_for(const Stack& job) {
   if (job.type == DType::f16) return through_stack<Half, void>;
-  if (has_only<GeluTanh>(job)) return through_stack<BFloat16, GeluTanh>;
-  if (has_only<Relu>(job)) return through_stack<BFloat16, Relu>;
-  return has_only<Silu>(job) ? through_stack<BFloat16, Silu> : through_stack<BFloat16, void>;
+  for (const auto known :
+       {kernel_if<GeluTanh, false>, kernel_if<Silu, false>, kernel_if<GeluTanh, true>, kernel_if<Silu, true>,
+        kernel_if<Relu, true>, kernel_if<Gelu, true>, kernel_if<Sigmoid, true>, kernel_if<Identity, true>}) {
+    if (const StackKernel kernel = known(job)) return kernel;
+  }
+  return through_stack<BFloat16, void>;
 }
 
 template <typename Job>

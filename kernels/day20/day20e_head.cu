@@ -1,30 +1,10 @@
-// Day 20e: the head of a model that is too large for the stack. A model's *head* is its last norm and Linear.
-//
-// Cost. With ten classes there is next to nothing to multiply. But as day 15c's two kernels, with day 6b's between
-// them, the head waits for memory three times over, and most columns of its tiles are empty. Here a block of threads
-// takes 16 rows forward, through the loss and back, as day 20c does for a whole stack.
-//
-// Formula. Forward is y = r (x * gain) weight^T + bias, where r is the row's 1 / rms. Backward is dn = dy weight, and
-// then day 15b's NormGradient. Its `along` is the row's mean of dn * n. As on day 15c, that is the sum over the classes
-// of dy * (y - bias), divided by the width.
-//
-// The weights stay in shared memory. No number of x is used by two warps, so x goes straight to registers. A warp takes
-// a *strip* of 32 columns at a time. A lane loads 8 neighbours from each of its two rows, and takes those 16 bytes for
-// its part of two fragments. They are not the columns that day 14a gives it. But a sum can be taken in any order, so
-// long as the other operand has the same:
-//
-//   column of the strip   0 1 2 3 4 5 6 7   8 ... 15   16 ... 23   24 ... 31
-//   lane % 4              0 0 0 0 0 0 0 0   1          2           3
-//   word                  0 0 1 1 2 2 3 3   words 0 and 1 are for one mma, and 2 and 3 for the next
-//
-// The 8 warps take turns at the strips, and a ninth adds up the loss.
+// Day 20e.2: the head's loss, and its kernel. Read head_rows.cuh first.
 #include "fused/stack_jobs.hpp"
 #include "other_ops.cuh"
 
 #ifdef WITH_HOPPER
 #include "day06/team_rows.cuh"
-#include "day15/small_step.cuh"
-#include "lane_values.cuh"
+#include "head_rows.cuh"
 #include "loss_total.cuh"
 #endif
 
@@ -34,162 +14,82 @@ namespace dl::gpu {
 
 namespace {
 
-constexpr int head_warps = 8, head_threads = 32 * head_warps + 32;
-
-struct HeadBuffers {
-  float of_warp[head_warps][16][widest_head + 1];  // each row's logits, and last its sum of squares
-  alignas(4) uint16_t dy[16][widest_head];
-  float inverse_rms[16], along[16];
-  Words scores[16];  // each row's LossSums
-};
-
-// Eight numbers of a row, or zeros past the matrix's ends.
+// Between the two products, a team's threads share out its 16 rows afresh. Each row gets `lanes` of them, as on day 6b.
 template <typename T>
-__device__ __forceinline__ Words eight_of(const Matrix& matrix, int row, int col) {
-  return row < matrix.rows && col < matrix.cols ? *reinterpret_cast<const Words*>(matrix.row<T>(row) + col) : Words{};
-}
-
-// The 16 rows from `top` on. A lane's `quad` is lane / 4. In an `a` or in sums, it has rows quad and quad + 8, and in a
-// `b`, column quad. In each strip of x it has the 8 columns from `own` on.
-template <typename T>
-struct HeadRows {
+struct HeadLogits {
   const HeadJob& job;
   HeadBuffers& buffers;
-  Tile<T> weight;  // with the gain as its last row
-  int top;
-  int warp = threadIdx.x / 32, quad = threadIdx.x % 32 / 4, own = threadIdx.x % 4 * 8;
+  int first, team;  // `first` is the block's first row
+  int lanes = 2 * team, own_row = per_team(threadIdx.x, lanes), row = first + own_row;
 
-  __device__ Words gain_at(int col) const { return *reinterpret_cast<const Words*>(weight.at(job.weight.rows, col)); }
-  __device__ Words weights_at(int row, int col) const {
-    return row < job.weight.rows ? *reinterpret_cast<const Words*>(weight.at(row, col)) : Words{};
-  }
-
-  // Calls body(first column, x) for each of the warp's strips. The loads of several are in flight together.
-  template <int at_once, typename Body>
-  __device__ __forceinline__ void each_strip(Body body) const {
-    constexpr int step = 32 * head_warps;
+  // Calls body(class) for this thread's part of its row.
+  template <typename Body>
+  __device__ __forceinline__ void each(int classes, Body body) const {
 #pragma unroll 1
-    for (int first = 32 * warp; first < job.x.cols; first += at_once * step) {
-      Vec<Words, 2> x[at_once];
+    for (int col = threadIdx.x & (lanes - 1); col < classes; col += lanes) body(col);
+  }
+  __device__ int classes() const { return row < job.x.rows ? job.weight.rows : 0; }
+  __device__ float& part(int member, int col) const {
+    return buffers.of_warp[own_row / 16 * team + member][own_row % 16][col];
+  }
+  __device__ float logit(int col) const { return part(0, col) + buffers.bias[col]; }
+
+  __device__ float sum_of_parts(int col) const {
+    float sum = 0;
 #pragma unroll
-      for (int i = 0; i < 2 * at_once; ++i)
-        x[i / 2][i % 2] = eight_of<T>(job.x, top + quad + i % 2 * 8, first + i / 2 * step + own);
-#pragma unroll
-      for (int i = 0; i < at_once; ++i) {
-        if (first + i * step < job.x.cols) body(first + i * step, x[i]);
-      }
-    }
+    for (int member = 0; member < head_warps; ++member) sum += member < team ? part(member, col) : 0;
+    return sum;
   }
 
-  // The warp's part of the logits, still without r. The two `b`s are the weights of classes 0 to 7 and 8 to 15.
-  __device__ __forceinline__ void multiply() const {
-    Accumulator<16, widest_head> acc;
-    RowFactors squares{};
-    each_strip<4>([&](int strip, Vec<Words, 2> x) {
-      const Words gain = gain_at(strip + own),
-                  b[2] = {weights_at(quad, strip + own), weights_at(quad + 8, strip + own)};
-      for (int i = 0; i < 2; ++i) squares[i] += sum_of_squares(floats_of<T>(x[i])), x[i] = product_of<T>(x[i], gain);
-      for (int word = 0; word < 4; word += 2) {
-        const Fragment a{x[0][word], x[1][word], x[0][word + 1], x[1][word + 1]};
-        for (int i = 0; i < 2; ++i) multiply_add<T>(acc.of[0][i], a, b[i][word], b[i][word + 1]);
-      }
+  // Leaves y - bias in place of the first warp's part, and returns r. A row past the end gets 0.
+  __device__ __forceinline__ float finish_forward() const {
+    const float r = row < job.x.rows ? inverse_rms_of(sum_of_parts(widest_head), job.x.cols, job.eps) : 0;
+    each(classes(), [&](int col) {
+      part(0, col) = r * sum_of_parts(col);
+      if (job.y) job.y.row<float>(row)[col] = logit(col);
     });
-    for (int i = 0; i < 8; ++i) buffers.of_warp[warp][row_of_value(i)][col_of_value(i)] = acc.of[0][i / 4][i % 4];
-    for (int i = 0; i < 2; ++i) {
-      const float total = warp_sum(squares[i], 4);
-      if (own == 0) buffers.of_warp[warp][quad + 8 * i][widest_head] = total;
-    }
+    return r;
   }
 
-  // Day 6b's cross-entropy, with a thread for each logit. Returns its slope.
-  __device__ __forceinline__ float take_loss(Marks<float> marks, int col, float logit) const {
-    const bool is_real = marks.number < job.x.rows && col < job.weight.rows;
-    Measured<float> row;
-    row.largest = warp_sum(Maximum<float>{is_real ? logit : -INFINITY}, widest_head).value;
-    row.set_total(warp_sum(is_real ? std::exp(logit - row.largest) : 0, widest_head));
-    const float slope = is_real ? marks.add(row, col, logit) : 0;
-    if (is_real) job.dy.row<float>(int(marks.number))[col] = slope;
+  // The first two of day 6a's three passes.
+  __device__ __forceinline__ Measured<float> measure() const {
+    Measured<float> measured;
+    float total = 0;
+    each(classes(), [&](int col) { measured.largest = fmaxf(measured.largest, logit(col)); });
+    measured.largest = warp_sum(Maximum<float>{measured.largest}, lanes).value;
+    each(classes(), [&](int col) { total += std::exp(logit(col) - measured.largest); });
+    measured.set_total(warp_sum(total, lanes));
+    return measured;
+  }
+
+  // dy comes from the loss if the job has a y, and else from the job.
+  __device__ __forceinline__ void start_backward(Marks<float> marks, float r) const {
+    const Measured<float> measured = job.y ? measure() : Measured<float>();
+    float along = 0;
+    each(widest_head, [&](int col) {
+      T dy = T(0.0F);
+      if (col < classes()) {
+        float& slope = job.dy.row<float>(row)[col];
+        dy = T(job.y ? slope = marks.add(measured, col, logit(col)) : slope);
+        job.rounded_dy.row<T>(row)[col] = dy;
+        along += float(dy) * part(0, col);
+      }
+      buffers.dy[own_row][col] = same_bits<uint16_t>(dy);
+    });
     LossSums sums;
-    marks.hand_in(job.loss, widest_head, sums);
-    sums.loss = warp_sum(float(sums.loss), widest_head);
-    if (col == 0) buffers.scores[threadIdx.x / widest_head] = same_bits<Words>(sums);
-    return slope;
-  }
-
-  // A thread for each logit. It adds up the warps' parts, and leaves what backward needs.
-  __device__ __forceinline__ void turn_round(const Marks<float>& marks) const {
-    const int row = threadIdx.x / widest_head, col = threadIdx.x % widest_head;
-    const bool has_row = top + row < job.x.rows, is_real = has_row && col < job.weight.rows;
-    float sum = 0, squares = 0;
-    for (const auto& part : buffers.of_warp) sum += part[row][col], squares += part[row][widest_head];
-    const float inverse_rms = has_row ? inverse_rms_of(squares, job.x.cols, job.eps) : 0;
-    const float logit = inverse_rms * sum + (col < job.bias.cols ? float(job.bias.row<T>(0)[col]) : 0);
-    if (job.y && is_real) job.y.row<float>(top + row)[col] = logit;
-    if (!job.dy) return;
-    float slope = 0;
-    if (job.y) slope = take_loss(marks, col, logit);
-    if (!job.y && is_real) slope = job.dy.row<float>(top + row)[col];
-    const T dy(slope);
-    const float along = warp_sum(float(dy) * inverse_rms * sum, widest_head) / float(job.x.cols);
-    buffers.dy[row][col] = same_bits<uint16_t>(dy);
-    if (col == 0) buffers.inverse_rms[row] = inverse_rms, buffers.along[row] = along;
-    if (has_row && col < job.rounded_dy.cols) job.rounded_dy.row<T>(top + row)[col] = dy;
-  }
-
-  // dn for a strip, by four mmas with k along the classes. An mma gives a lane columns 2 (lane % 4) and the next. Those
-  // of mma j are to be its word j, so the `b`s take the strip's columns in this order:
-  //
-  //   column of the `b`   0 1   2  3    4  5    6  7
-  //   for mma 0           0 1   8  9   16 17   24 25
-  //   for mma 1           2 3  10 11   18 19   26 27      and so on
-  //
-  // A lane needs that of classes 2 (lane % 4) and the next, and of the two that are 8 further on. It loads 8 columns of
-  // each. Then day 17's __byte_perm() pairs up the low halves of two words, or the high ones.
-  __device__ __forceinline__ void through_weight(const Fragment& dy, int strip, Vec<float, 8> (&dn)[2]) const {
-    Words b[4];
-    for (int i = 0; i < 4; ++i) b[i] = weights_at(col_of_value(i / 2 * 4 + i % 2), strip + quad / 2 * 8);
-    const unsigned pick = quad % 2 == 0 ? 0x5410 : 0x7632;
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      float sums[4] = {};
-      multiply_add<T>(sums, dy, __byte_perm(b[0][j], b[1][j], pick), __byte_perm(b[2][j], b[3][j], pick));
-      for (int i = 0; i < 4; ++i) dn[i / 2][2 * j + i % 2] = sums[i];
-    }
-  }
-
-  // x comes from the cache this time.
-  __device__ __forceinline__ void backward() const {
-    Fragment dy;
-    for (int q = 0; q < 4; ++q)
-      dy.words[q] = *reinterpret_cast<const uint32_t*>(&buffers.dy[row_of_value(2 * q)][col_of_value(2 * q)]);
-    each_strip<2>([&](int strip, const Vec<Words, 2>& x) {
-      const int col = strip + own;
-      const Words gain = gain_at(col);
-      Vec<float, 8> dn[2], dgain{};
-      through_weight(dy, strip, dn);
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const int row = quad + 8 * half;
-        Vec<float, 8> dx, normed;
-        for (int i = 0; i < 8; ++i) {
-          const NormGradient d({0, buffers.inverse_rms[row]}, buffers.along[row], floats_of<T>(x[half])[i],
-                               floats_of<T>(gain)[i], dn[half][i]);
-          dx[i] = d.dx, normed[i] = d.normed, dgain[i] += d.dgain;
-        }
-        if (top + row >= job.x.rows || col >= job.x.cols) continue;
-        store_aligned(job.dx.row<T>(top + row) + col, dx);
-        store_aligned(job.leftovers.normed.row<T>(top + row) + col, normed);
-      }
-      const float partial = sum_over_lanes(dgain);  // a lane gets sum number `quad`
-      if (col < job.x.cols) job.leftovers.dgain_partials.row<float>(top / 16)[col + quad] = partial;
-    });
+    marks.hand_in(job.loss, lanes, sums);
+    sums.loss = warp_sum(float(sums.loss), lanes);
+    along = quick_divide(warp_sum(along, lanes), float(job.x.cols));
+    if ((threadIdx.x & (lanes - 1)) != 0) return;
+    buffers.inverse_rms[own_row] = r, buffers.along[own_row] = along, buffers.scores[own_row] = same_bits<Words>(sums);
   }
 };
 
 // As on day 20c, a job with a y goes forward, one with a dy goes back, and one with both has a loss. Backward alone
 // makes the logits again, so forward need keep nothing for it.
 template <typename T>
-__global__ void __launch_bounds__(head_threads, 2) head(const __grid_constant__ HeadJob job, GridSum<LossSums> grid) {
+__global__ void __launch_bounds__(head_threads, 2)
+    head(const __grid_constant__ HeadJob job, int team, GridSum<LossSums> grid) {
   __shared__ HeadBuffers buffers;
   const bool works = threadIdx.x < 32 * head_warps, has_loss = job.y && job.dy;
   const auto weight = Tile<T>::place(0, job.weight.rows + 1, (job.x.cols + 31) / 32 * 32);
@@ -199,19 +99,24 @@ __global__ void __launch_bounds__(head_threads, 2) head(const __grid_constant__ 
     end_copy_group();
     wait_for_copies<0>();
   }
+  const int own = threadIdx.x - 32 * head_warps;
+  if (!works && own < widest_head) buffers.bias[own] = own < job.bias.cols ? float(job.bias.row<T>(0)[own]) : 0;
   __syncthreads();
   wait_for_previous_kernel();
+  const int block_rows = per_team(16 * head_warps, team);
   LossSums sums;
-  for (int top = 16 * blockIdx.x; top < job.x.rows; top += 16 * gridDim.x) {
-    const HeadRows<T> rows{job, buffers, weight, top};
-    const Marks<float> marks(job.loss, top + threadIdx.x / widest_head);  // asks for the label now
+  for (int first = blockIdx.x * block_rows; first < job.x.rows; first += gridDim.x * block_rows) {
+    const HeadRows<T> rows{job, buffers, weight, first + 16 * per_team(threadIdx.x / 32, team), team};
+    const HeadLogits<T> logits{job, buffers, first, team};
+    const Marks<float> marks(job.loss, logits.row);  // asks for the label now
     if (works) rows.multiply();
     __syncthreads();
-    if (works) rows.turn_round(marks);
+    const float r = works ? logits.finish_forward() : 0;
+    if (works && job.dy) logits.start_backward(marks, r);
     __syncthreads();
-    if (works && job.dy) rows.backward();
-    if (!works && has_loss && threadIdx.x % 32 < 16)
-      sums = sums + same_bits<LossSums>(buffers.scores[threadIdx.x % 32]);
+    if (works && job.dy && rows.top < job.x.rows) rows.backward();
+    for (int i = threadIdx.x % 32; !works && has_loss && i < block_rows; i += 32)
+      sums = sums + same_bits<LossSums>(buffers.scores[i]);
   }
   if (!works && has_loss) add_up_loss(job.loss, sums, grid, blockIdx.x, gridDim.x);
 }
@@ -226,10 +131,14 @@ bool head_fits(const LayerShape& s) {
          2 * (weight_bytes(s.inputs, s.outputs) + int(sizeof(HeadBuffers)) + 1024) <= card().shared_bytes;
 }
 
+// A team is as large as it takes to fill the card, or to leave each warp 8 strips.
 bool launch_head(const HeadJob& job) {
-  const dim3 grid(min(divide_up(job.x.rows, 16), int64_t{2} * card().multiprocessors));
+  const int64_t blocks = 2 * card().multiprocessors, tiles = divide_up(job.x.rows, 16),
+                strips = divide_up(job.x.cols, 32);
+  const int team = team_for(max(min(strips, blocks * head_warps / (2 * tiles) + 1), strips / 8), head_warps);
+  const dim3 grid(min(divide_up(tiles * team, head_warps), blocks));
   return with_tensor_type(job.x.type, [&]<typename T>(T) {
-    launch(head<T>, grid, Block(head_threads, weight_bytes(job.x.cols, job.weight.rows)).overlapping(), job,
+    launch(head<T>, grid, Block(head_threads, weight_bytes(job.x.cols, job.weight.rows)).overlapping(), job, team,
            GridSum<LossSums>(grid));
   });
 }

@@ -60,14 +60,21 @@ struct KeptZ {
 };
 
 // A jump into code that has not been fetched yet costs a trip to the L2 cache, and a hidden layer has several: over
-// dropout, and to its activation and back. So for the usual layers there are kernels that know the activation, and that
-// there is no dropout. `Known` is that activation, or void.
+// dropout, and to its activation and back. So for the usual layers there are kernels that know the activation, and for
+// the commonest, that there is no dropout. `Known` is this struct, or void.
+template <typename F, bool may_drop>
+struct KnownLayer {
+  __device__ static HiddenLayer of(const HiddenLayer& given) {
+    return {given.units, F{}, given.gated, may_drop ? given.dropout : DropoutMask{}};
+  }
+};
+
 template <typename Known>
 __device__ __forceinline__ HiddenLayer hidden_of(const StackLayer& layer) {
   if constexpr (std::is_void_v<Known>)
     return layer.hidden;
   else
-    return {layer.hidden.units, Known{}, layer.hidden.gated, {}};
+    return Known::of(layer.hidden);
 }
 
 // The place of value i in the whole hidden layer, for dropout.
