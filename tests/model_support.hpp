@@ -37,6 +37,7 @@ struct Run {
 
   Tensor pass() const {
     const Tensor y = model(x);
+    y.buffer();  // or a stack or a head would take the loss and backward into its kernel
     mse(y, target).backward();
     return y.detach();
   }

@@ -208,3 +208,46 @@ TEST_ON_GPUS("a last Linear may have no bias, or one of -inf that rules a class 
     }
   }
 }
+
+TEST_ON_GPUS("a stack or a head takes day 7's losses inside too") {
+  if (!has_stack(device)) return;
+  using Loss = Tensor (*)(const Tensor&, const Tensor&, const LossMeter*);
+  const Loss narrow_huber = [](const Tensor& y, const Tensor& t, const LossMeter* meter) {
+    return huber(y, t, 0.5, meter);
+  };
+  enum class Read { nothing, prediction, loss };
+  const auto results = [&](Loss loss_of, int64_t outputs, Read read) {
+    const Run run({37, 12, 16, 24, 1, outputs}, device, Precision::bf16);
+    const Tensor target = sigmoid(run.target);
+    const LossMeter meter(device);
+    const Profile profile;
+    const Tensor y = run.model(run.x);
+    if (read == Read::prediction) y.values();
+    const Tensor loss = loss_of(y, target, &meter);
+    if (read == Read::loss) loss.item();
+    loss.backward();
+    CHECK(jobs_named(profile, "point loss") == (read == Read::nothing ? 0 : 1));
+    std::vector<Tensor> all{loss.detach(), meter.state()};
+    for (const Parameter& p : run.model.parameters()) all.push_back(p.grad());
+    return all;
+  };
+  for (const char* kernels : {"20=cluster", "20=head"}) {
+    choose_kernels(kernels);
+    for (const auto& [loss_of, outputs] :
+         {std::pair<Loss, int>{mse, 1}, {narrow_huber, 11}, {binary_cross_entropy, 3}}) {
+      const std::vector<Tensor> one = results(loss_of, outputs, Read::nothing),
+                                apart = results(loss_of, outputs, Read::prediction),
+                                later = results(loss_of, outputs, Read::loss);
+      for (size_t i = 0; i < one.size(); ++i) {
+        CHECK_MESSAGE(distance(one[i], apart[i]) < (i < 2 ? 1e-6 : unit_roundoff(DType::bf16)), kernels, ", tensor ",
+                      i);
+        CHECK(same_bytes(later[i], apart[i]));
+      }
+    }
+    const Run run({5, 12, 16, 24, 1, 1}, device, Precision::bf16);
+    const Tensor too_large = full({5, 1}, 2, DType::f32, device),
+                 loss = binary_cross_entropy(run.model(run.x), too_large);
+    loss.backward();
+    CHECK_ERROR(loss.item(), "0 to 1");
+  }
+}

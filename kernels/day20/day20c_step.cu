@@ -8,7 +8,7 @@
 //   consumers   forward ------------> day 6b's cross-entropy --> backward
 //   producer    forward's weights --> backward's weights --> adds up the batch's loss, for which nobody waits
 //
-// A user's step is still model(x), cross_entropy() and backward(), three calls. The library puts off the first two, in
+// A user's step is still model(x), a loss and backward(), three calls. The library puts off the first two, in
 // case the third comes before anything reads their results (src/fused/waiting_pass.hpp).
 #include <algorithm>
 
@@ -17,10 +17,9 @@
 #include "other_ops.cuh"
 
 #ifdef WITH_HOPPER
-#include "day06/team_rows.cuh"
 #include "day20a_forward.cuh"
 #include "day20b_backward.cuh"
-#include "loss_total.cuh"
+#include "inner_loss.cuh"
 #endif
 
 namespace dl::gpu {
@@ -30,7 +29,7 @@ namespace dl::gpu {
 namespace {
 
 // Day 6a's three passes, which leave the slopes in place of the logits. They also go to the job's dy, for the user.
-__device__ __forceinline__ void take_loss(const Stack& job, Marks<float> marks, StackBuffers& buffers) {
+__device__ __forceinline__ void take_cross_entropy(const Stack& job, Marks<float>& marks, StackBuffers& buffers) {
   Measured<float> row;
   float total = 0;
   each_logit(buffers, job.y, 0, [&](float logit, int, int) { row.largest = fmaxf(row.largest, logit); });
@@ -39,6 +38,15 @@ __device__ __forceinline__ void take_loss(const Stack& job, Marks<float> marks, 
   row.set_total(warp_sum(total, 4));
   each_logit(buffers, job.y, 0,
              [&](float& logit, int r, int i) { job.dy.row<float>(r)[i] = logit = marks.add(row, i, logit); });
+}
+
+__device__ __forceinline__ void take_loss(const Stack& job, Marks<float> marks, StackBuffers& buffers) {
+  if (job.loss.targets) {
+    each_logit(buffers, job.y, 0,
+               [&](float& y, int r, int i) { job.dy.row<float>(r)[i] = y = add_point(job.loss, marks, r, i, y); });
+  } else {
+    take_cross_entropy(job, marks, buffers);
+  }
   LossSums sums;
   marks.hand_in(job.loss, 4, sums);
   sums.loss = warp_sum(float(sums.loss), 4);
@@ -65,8 +73,8 @@ __global__ void __maxnreg__(200)
   }
   Exchange<T> exchange(buffers);
   job.dy ? wait_and_hold_next_kernel() : wait_for_previous_kernel();  // backward lets the next one start
-  const Marks<float> marks(job.loss,
-                           top_row() + threadIdx.x / 4);  // asks for the label now, which is needed much later
+  const Marks<float> marks =
+      marks_for(job.loss, top_row() + threadIdx.x / 4);  // asks now for a label that is needed later
   if (job.y) Forward<T, Known>{job, buffers, panels, exchange}.run();
   if (has_loss) take_loss(job, marks, buffers);
   if (job.dy) Backward<T, Known>{job, buffers, panels, exchange}.run();

@@ -3,9 +3,8 @@
 #include "other_ops.cuh"
 
 #ifdef WITH_HOPPER
-#include "day06/team_rows.cuh"
 #include "head_rows.cuh"
-#include "loss_total.cuh"
+#include "inner_loss.cuh"
 #endif
 
 namespace dl::gpu {
@@ -64,13 +63,18 @@ struct HeadLogits {
 
   // dy comes from the loss if the job has a y, and else from the job.
   __device__ __forceinline__ void start_backward(Marks<float> marks, float r) const {
-    const Measured<float> measured = job.y ? measure() : Measured<float>();
+    const Measured<float> measured = job.y && !job.loss.targets ? measure() : Measured<float>();
     float along = 0;
     each(widest_head, [&](int col) {
       T dy = T(0.0F);
       if (col < classes()) {
-        float& slope = job.dy.row<float>(row)[col];
-        dy = T(job.y ? slope = marks.add(measured, col, logit(col)) : slope);
+        float slope = job.y ? 0 : job.dy.row<float>(row)[col];
+        if (job.y) {
+          slope = job.loss.targets ? add_point(job.loss, marks, row, col, logit(col))
+                                   : marks.add(measured, col, logit(col));
+          job.dy.row<float>(row)[col] = slope;
+        }
+        dy = T(slope);
         job.rounded_dy.row<T>(row)[col] = dy;
         along += float(dy) * part(0, col);
       }
@@ -108,7 +112,7 @@ __global__ void __launch_bounds__(head_threads, 2)
   for (int first = blockIdx.x * block_rows; first < job.x.rows; first += gridDim.x * block_rows) {
     const HeadRows<T> rows{job, buffers, weight, first + 16 * per_team(threadIdx.x / 32, team), team};
     const HeadLogits<T> logits{job, buffers, first, team};
-    const Marks<float> marks(job.loss, logits.row);  // asks for the label now
+    const Marks<float> marks = marks_for(job.loss, logits.row);  // asks for the label now
     if (works) rows.multiply();
     __syncthreads();
     const float r = works ? logits.finish_forward() : 0;

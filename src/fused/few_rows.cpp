@@ -75,7 +75,7 @@ Tensor head(const Layer& layer) {
   return record_layer(layer, y, [=, outputs = y.size(-1)](const Tensor& dy) -> std::vector<Tensor> {
     const Leftovers left(x, layer.gain);
     const Tensor dx = empty_like(x), dz = aligned_rows(x, outputs);
-    run_backward(dy, [&](const Tensor& logits, const CrossEntropyJob& loss) {
+    run_backward(dy, [&](const Tensor& logits, const InnerLoss& loss) {
       HeadJob job = job_for(logits);
       job.dy = matrix(dy), job.dx = matrix(dx), job.rounded_dy = matrix(dz), job.leftovers = left.job(),
       job.loss = loss;

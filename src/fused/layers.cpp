@@ -100,14 +100,15 @@ size_t run_some_together(Sequential::Layers layers, Tensor& x, bool last) {
   return 2;
 }
 
-// The core has these four places for something faster. A program that is linked without this folder is merely slower.
+// The core has these five places for something faster. A program that is linked without this folder is merely slower.
 const struct TakeOver {
   TakeOver() {
     run_linear = [](const Tensor& x, const Tensor& weight, const Tensor& bias, const LinearOptions& options) {
       return planned_linear(x, {}, weight, bias, options, 0);
     };
     Sequential::run_some = run_some_together;
-    run_cross_entropy = fused::put_off_loss;
+    run_cross_entropy = fused::put_off_cross_entropy;
+    run_point_loss = fused::put_off_point_loss;
     run_update = fused::update_with_deferred;
   }
 } take_over;

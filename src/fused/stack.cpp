@@ -129,7 +129,7 @@ Tensor whole_stack(const Layer& stack) {
   return record("a stack of linear and residual_block layers", y, inputs, [=](const Tensor& dy) mutable {
     Gradients gradients{x.tracks_grad() ? empty_like(x) : Tensor()};
     for (Stacked& layer : layers) layer.make_room_for_backward();
-    run_backward(dy, [&](const Tensor& logits, const CrossEntropyJob& loss) {
+    run_backward(dy, [&](const Tensor& logits, const InnerLoss& loss) {
       if (!logits.defined()) return raw::run(dy.device(), StackBackwardJob{job_for(layers, {}, {}, gradients[0], dy)});
       StackStepJob job{job_for(layers, x, logits, gradients[0], dy)};
       job.loss = loss;

@@ -28,13 +28,20 @@ struct StackLayer {
   bool is_padded;  // a weight is a copy, which the previous kernel may still be making
 };
 
+// A loss that a kernel takes between its two passes: cross-entropy, or with `targets` for each output in place of the
+// labels, one of day 7's. `classes` then counts a row's outputs.
+struct InnerLoss : CrossEntropyJob {
+  Buffer targets = {};
+  PointLoss point = {};
+};
+
 // x and y are the first layer's input and the last one's output, which is f32 after a Linear. dx and dy are their
 // gradients, and there is no dx before a first Linear.
 struct Stack {
   DType type;
   int rows, width, count;
   Matrix x, y, dx, dy;
-  CrossEntropyJob loss;
+  InnerLoss loss;
   StackLayer layers[deepest_stack];
 };
 
@@ -58,7 +65,7 @@ struct HeadJob {
   float eps;
   Matrix bias, y, dy, dx, rounded_dy;
   NormLeftovers leftovers;
-  CrossEntropyJob loss;
+  InnerLoss loss;
 };
 
 // A parameter's gradient is dz^T x for a weight, the sum of dz's rows for a bias, which is a target of one column, or

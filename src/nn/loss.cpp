@@ -53,7 +53,8 @@ Tensor point_loss(PointLoss kind, const Tensor& prediction, const Tensor& target
   if (target.dtype() != compute_type(prediction.dtype())) require_alike(name, prediction, target);
   const Tensor p = widened(prediction);
   const Results loss(p, is_recorded({p, target}), meter);
-  raw::run(p.device(), PointLossJob{kind, p.count(), p.buffer(), target.buffer(), loss.slope.buffer(), loss.outputs});
+  run_point_loss({kind, p.count(), {}, target.buffer(), loss.slope.buffer(), loss.outputs},
+                 {p, target, loss.mean, loss.slope, meter ? meter->state() : Tensor()});
   Tensor by_target;  // cross-entropy is linear in its target; the others depend on p - t alone
   if (is_recorded({target})) {
     const Tensor wide = cast(p.detach(), loss.mean.dtype());
@@ -92,8 +93,13 @@ LossMeter::Reading LossMeter::read() const {
 void LossMeter::reset() { raw::copy(totals_.shape(), raw::dense(totals_), {.number = 0}); }
 
 void plain_cross_entropy(CrossEntropyJob job, const LossTensors& tensors) {
-  job.logits = tensors.logits.buffer();
-  raw::run(tensors.logits.device(), job);
+  job.logits = tensors.prediction.buffer();
+  raw::run(tensors.prediction.device(), job);
+}
+
+void plain_point_loss(PointLossJob job, const LossTensors& tensors) {
+  job.prediction = tensors.prediction.buffer();
+  raw::run(tensors.prediction.device(), job);
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options) {

@@ -33,17 +33,19 @@ struct CrossEntropyOptions {
 // row: at once on a CPU, and on a GPU when a value is next read.
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options = {});
 
-// The loss's job goes through here, so that fused/ can put it off. It has all its pointers but that to the logits.
-struct LossTensors {
-  Tensor logits, labels, mean, slope, tally;
-};
-void plain_cross_entropy(CrossEntropyJob job, const LossTensors& tensors);
-inline auto run_cross_entropy = plain_cross_entropy;
-
 // The target has the prediction's shape, and either its type or its compute type.
 Tensor mse(const Tensor& prediction, const Tensor& target, const LossMeter* meter = nullptr);
 Tensor huber(const Tensor& prediction, const Tensor& target, double delta = 1, const LossMeter* meter = nullptr);
 // A target outside 0 to 1 throws an InputError, as a label out of range does.
 Tensor binary_cross_entropy(const Tensor& logits, const Tensor& target, const LossMeter* meter = nullptr);
+
+// A loss's job goes through here, so that fused/ can put it off. It has all its pointers but that to the prediction.
+struct LossTensors {
+  Tensor prediction, target, mean, slope, tally;
+};
+void plain_cross_entropy(CrossEntropyJob job, const LossTensors& tensors);
+void plain_point_loss(PointLossJob job, const LossTensors& tensors);
+inline auto run_cross_entropy = plain_cross_entropy;
+inline auto run_point_loss = plain_point_loss;
 
 }  // namespace dl
