@@ -9,14 +9,14 @@ void copy(const CopyJob& job) {
   const Piece whole{job.extents, 0, job.extents.count};
   const bool is_plain = job.from.buffer && job.from.buffer.type == job.to.buffer.type && whole.is_dense(job.from) &&
                         whole.is_dense(job.to);
-  for_each_run(job.extents.count, is_plain ? std::max(piece, divide_up(job.extents.count, 6 * threads())) : piece,
-               [&](int64_t first, int64_t count) {
-                 const Piece part{job.extents, first, count};
-                 Space space;
-                 const Buffer place = part.is_dense(job.to) ? job.to.buffer + first : space.of(job.to.buffer.type);
-                 const Buffer run = part.read(job.from, place);
-                 if (!part.is_dense(job.to) || run.data != place.data) part.move(job.to, run, false);
-               });
+  const int64_t step = is_plain ? std::max(piece, divide_up(job.extents.count, 6 * threads())) : piece;
+  for_each_run(job.extents.count, step, [&](int64_t first, int64_t count) {
+    const Piece part{job.extents, first, count};
+    Space space;
+    const Buffer place = part.is_dense(job.to) ? job.to.buffer + first : space.of(job.to.buffer.type);
+    const Buffer run = part.read(job.from, place);
+    if (!part.is_dense(job.to) || run.data != place.data) part.move(job.to, run, false);
+  });
 }
 
 void where(const WhereJob& job) {

@@ -77,8 +77,8 @@ Tensor head(const Layer& layer) {
     const Tensor dx = empty_like(x), dz = aligned_rows(x, outputs);
     run_backward(dy, [&](const Tensor& logits, const InnerLoss& loss) {
       HeadJob job = job_for(logits);
-      job.dy = matrix(dy), job.dx = matrix(dx), job.rounded_dy = matrix(dz), job.leftovers = left.job(),
-      job.loss = loss;
+      job.dy = matrix(dy), job.dx = matrix(dx), job.rounded_dy = matrix(dz);
+      job.leftovers = left.job(), job.loss = loss;
       raw::run(x.device(), job);
     });
     return linear_gradients(layer, dx, dz, left);
