@@ -78,8 +78,8 @@ struct Plan {
   std::shared_ptr<cublasLtMatmulDescOpaque_t> product;
   cublasLtMatmulHeuristicResult_t choice{};
   int choices = 0;
-  size_t
-      scratch_bytes;  // day 17's products are so short that having the library clear it would cost more than it saves
+  // Given scratch, the library clears some of it ahead of many a product. For day 17's quick ones that does not pay.
+  size_t scratch_bytes;
 
   // The description names the type of the sums, and then that of alpha and beta (see multiply()). OP_T transposes an
   // operand, and OP_N does not. The library's A is our b. `choices` is 0 if it has no kernel.

@@ -89,6 +89,12 @@ __device__ __forceinline__ float sum_of_squares(const Vec<float, N>& x) {
   return sum;
 }
 
+// For days 18 and 20. Eight numbers of a row, or zeros past the matrix's ends.
+template <typename T>
+__device__ __forceinline__ Words eight_of(const Matrix& matrix, int row, int col) {
+  return row < matrix.rows && col < matrix.cols ? *reinterpret_cast<const Words*>(matrix.row<T>(row) + col) : Words{};
+}
+
 // For days 17 and 18. Bytes that nothing needs again soon are `passing`: __stcs() is a store that marks them as the
 // first to leave the L2 cache.
 __device__ inline void store_words(void* to, const Words& words, [[maybe_unused]] bool passing) {

@@ -160,14 +160,15 @@ bool launch_forward_in_registers(const NormForwardJob& job) {
 // Returns how many rows of sums it has left, at most one for each SM; or 0 if this version does not suit the job.
 int leave_block_sums(const NormBackwardJob& job, float* block_sums) {
   const int team = team_in_registers(job.shape, job.x.type);
+  if (team == 0) return 0;
   const bool wide = are_wide(job.shape, {job.x, job.dy, job.gain, job.addend, job.dx});
   const auto blocks =
       static_cast<int>(min(divide_up(job.shape.rows * team, largest_block), int64_t{card().multiprocessors}));
-  const bool suits = team > 0 && with_common_type(job.x.type, [&]<typename T>(T) {
-                       const Block block(largest_block, largest_block * vec_size<T> * sizeof(float));
-                       launch(wide ? backward_in_registers<T, true> : backward_in_registers<T, false>, dim3(blocks),
-                              block.overlapping(), job, team, block_sums);
-                     });
+  const bool suits = with_common_type(job.x.type, [&]<typename T>(T) {
+    const Block block(largest_block, largest_block * vec_size<T> * sizeof(float));
+    launch(wide ? backward_in_registers<T, true> : backward_in_registers<T, false>, dim3(blocks), block.overlapping(),
+           job, team, block_sums);
+  });
   return suits ? blocks : 0;
 }
 

@@ -28,9 +28,7 @@ struct Patch {
   int row, col;  // of this lane's first value, in the job's matrices
 
   // What lies outside a matrix loads as 0 and is not stored. So an empty Matrix is a step left out.
-  __device__ Words load_row(const Matrix& matrix, int r) const {
-    return r < matrix.rows && col < matrix.cols ? *reinterpret_cast<const Words*>(matrix.row<T>(r) + col) : Words{};
-  }
+  __device__ Words load_row(const Matrix& matrix, int r) const { return eight_of<T>(matrix, r, col); }
   __device__ PatchWords load(const Matrix& matrix) const {
     return same_bits<PatchWords>(Vec<Words, 2>{load_row(matrix, row), load_row(matrix, row + 8)});
   }

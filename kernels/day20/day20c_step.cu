@@ -5,7 +5,7 @@
 // divides it by the size of the batch. So a cluster can turn round on the spot. Up to 64 classes are one chunk, which
 // the cluster's first block has in its shared memory. With more, the library runs three kernels.
 //
-//   consumers   forward ------------> day 6b's cross-entropy --> backward
+//   consumers   forward ------------> the rows' loss ----------> backward
 //   producer    forward's weights --> backward's weights --> adds up the batch's loss, for which nobody waits
 //
 // A user's step is still model(x), a loss and backward(), three calls. The library puts off the first two, in
@@ -47,9 +47,7 @@ __device__ __forceinline__ void take_loss(const Stack& job, Marks<float> marks, 
   } else {
     take_cross_entropy(job, marks, buffers);
   }
-  LossSums sums;
-  marks.hand_in(job.loss, 4, sums);
-  sums.loss = warp_sum(float(sums.loss), 4);
+  const LossSums sums = score_of(job.loss, marks, 4);
   if (threadIdx.x % 4 == 0) buffers.scores[threadIdx.x / 4] = same_bits<Words>(sums);
   buffers.scored.arrive();
 }
@@ -73,8 +71,8 @@ __global__ void __maxnreg__(200)
   }
   Exchange<T> exchange(buffers);
   job.dy ? wait_and_hold_next_kernel() : wait_for_previous_kernel();  // backward lets the next one start
-  const Marks<float> marks =
-      marks_for(job.loss, top_row() + threadIdx.x / 4);  // asks now for a label that is needed later
+  // This asks for the label now, which is needed much later.
+  const Marks<float> marks = marks_for(job.loss, top_row() + threadIdx.x / 4);
   if (job.y) Forward<T, Known>{job, buffers, panels, exchange}.run();
   if (has_loss) take_loss(job, marks, buffers);
   if (job.dy) Backward<T, Known>{job, buffers, panels, exchange}.run();

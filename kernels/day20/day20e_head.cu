@@ -80,9 +80,7 @@ struct HeadLogits {
       }
       buffers.dy[own_row][col] = same_bits<uint16_t>(dy);
     });
-    LossSums sums;
-    marks.hand_in(job.loss, lanes, sums);
-    sums.loss = warp_sum(float(sums.loss), lanes);
+    const LossSums sums = score_of(job.loss, marks, lanes);
     along = quick_divide(warp_sum(along, lanes), float(job.x.cols));
     if ((threadIdx.x & (lanes - 1)) != 0) return;
     buffers.inverse_rms[own_row] = r, buffers.along[own_row] = along, buffers.scores[own_row] = same_bits<Words>(sums);

@@ -38,12 +38,6 @@ struct HeadBuffers {
   Words scores[16 * head_warps];  // LossSums
 };
 
-// Eight numbers of a row, or zeros past the matrix's ends.
-template <typename T>
-__device__ __forceinline__ Words eight_of(const Matrix& matrix, int row, int col) {
-  return row < matrix.rows && col < matrix.cols ? *reinterpret_cast<const Words*>(matrix.row<T>(row) + col) : Words{};
-}
-
 // The 16 rows from `top` on. A lane's `quad` is lane / 4. In an `a` or in sums, it has rows quad and quad + 8, and in a
 // `b`, column quad. In each strip of x it has the 8 columns from `own` on.
 template <typename T>

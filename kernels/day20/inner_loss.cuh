@@ -20,6 +20,14 @@ __device__ __forceinline__ float add_point(const InnerLoss& loss, Marks<float>& 
   return slope * (1 / float(loss.rows * loss.classes));
 }
 
+// The score of a row, for the first of the `lanes` that share it.
+__device__ __forceinline__ LossSums score_of(const InnerLoss& loss, const Marks<float>& marks, int lanes) {
+  LossSums sums;
+  marks.hand_in(loss, lanes, sums);
+  sums.loss = warp_sum(float(sums.loss), lanes);
+  return sums;
+}
+
 // The loss of the whole batch, for which nobody in the kernel waits. This is day 5b's GridSum, with a warp where that
 // has a whole block. `count` warps of the grid call it, each with its own `number`, and each lane with the sums of some
 // rows.
