@@ -70,6 +70,7 @@ TEST_ON(cuda, "Hopper's blocks are right over many ragged tiles") {
       }
     }
     CHECK(check::check(find_op("gated block silu with dropout"), {{300, 72, 200}, DType::bf16, device}) == "");
+    CHECK(check::check(find_op("gated block silu"), {{4400, 16, 808}, DType::bf16, device}) == "");  // two bands
   }
 }
 
@@ -134,7 +135,7 @@ TEST_ON_GPUS("norms in registers are right on short rows, long rows and many row
   }
 }
 
-// The longer rows do not fit in registers, so there the gain's gradient is a single part.
+// The longer rows do not fit in registers, so there the job is turned down, and the usual one follows.
 TEST_ON_GPUS("a block's norm leaves its gain's gradient in parts, unless the card or --kernels is against it") {
   driver(device).card.multiprocessors = 2;
   const auto check_parts = [&](const Size& size, int jobs) {

@@ -110,6 +110,14 @@ TEST_ON_ALL_DEVICES("Adam in f16 with a zero gradient changes nothing") {
   CHECK(w.value().item() == 1);
 }
 
+TEST_ON_ALL_DEVICES("Adam's step stays within the rate when a gradient's square is subnormal and eps is tiny") {
+  const Parameter p = parameter({0}, {1}, device);
+  AdamW optimizer({p}, {.lr = 0.5, .eps = 1e-30});
+  step_with(optimizer, {p}, 1e-19);
+  CHECK(p.master().item() < -0.25);
+  CHECK(p.master().item() > -0.501);
+}
+
 TEST_ON_ALL_DEVICES("a new learning rate reaches eager and replayed steps alike") {
   for (const bool replay : {false, true}) {
     const Parameter w = parameter({1}, {1}, device);

@@ -185,7 +185,6 @@ bool launch_backward_in_registers(const NormBackwardJob& job) {
 // A residual block leaves that second kernel out, and day 15d adds up the rows of all the blocks' norms at once.
 bool launch_partials(const NormPartialsJob& job) {
   *job.count = leave_block_sums(job.norm, job.norm.dgain.as<float>());
-  if (*job.count == 0) delegate(job.norm), *job.count = 1;
   return true;
 }
 

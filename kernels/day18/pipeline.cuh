@@ -53,15 +53,23 @@ struct TilePlace {
 __device__ inline int place_in_pair(const TileConfig& config) { return config.pair == 2 ? blockIdx.x % 2 : 0; }
 
 // A *tile scheduler* says which tile a cluster makes. They go through a band of rows column by column. So those that
-// run at one time cover a square of c, and find most of their operands in the L2 cache. In the list, a product's run
-// counts clusters' tiles where day 11's counted blocks. k is cut into chunks of `depth`, one for each stage.
+// run at one time cover a square of c, and find most of their operands in the L2 cache. With a short k the cache holds
+// a taller band of a, and b is read fewer times. A narrow c needs no bands, and goes row by row.
+__device__ inline int band_height(int across, int k, int pair) {
+  return across <= 4 ? 1 : (k <= 1024 ? 32 : 16) >> (pair - 1);
+}
+
+// The columns go from right to left: the next product begins with those on the left, and finds the last to be written
+// in the cache. In the list, a product's run counts clusters' tiles where day 11's counted blocks. k is cut into chunks
+// of `depth`, one for each stage.
 template <int depth, typename Job, int most>
 __device__ TilePlace<Job> place_of(const LaunchList<Product<Job>, most>& list, const TileConfig& config, int number) {
   const int item = most == 1 ? 0 : list.owner_of(number), i = number - list.first_block[item];
   const Product<Job>& p = list.items[item];
-  const int band = config.pair == 2 ? 8 : 16, band_top = i / (band * p.across) * band, within = i - band_top * p.across;
-  const int height = min(band, p.down - band_top), across = within / height;
-  const int down = (band_top + within - across * height) * config.pair + place_in_pair(config);
+  const int band = band_height(p.across, p.k, config.pair), band_top = i / (band * p.across) * band;
+  const int within = i - band_top * p.across, height = min(band, p.down - band_top), from_right = within / height;
+  const int across = p.across - 1 - from_right;
+  const int down = (band_top + within - from_right * height) * config.pair + place_in_pair(config);
   const int chunks = (p.k + depth - 1) / depth, split = blockIdx.x % config.splits;
   return {p, down * config.rows, across * p.cols_of_tile(config), chunks * split / config.splits * depth,
           chunks * (split + 1) / config.splits * depth};

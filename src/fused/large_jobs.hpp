@@ -15,7 +15,8 @@ struct BiasedProductJob {
   Buffer bias;
 };
 
-// For day 8: `dgain` has room for a row for each multiprocessor, and gets *count rows of partial sums.
+// For day 8: `dgain` has room for a row for each multiprocessor, and gets *count rows of partial sums. dx may be
+// where dy is. If the rows are too long, nothing is done, and *count is 0.
 struct NormPartialsJob {
   static constexpr const char* name = "norm backward, in parts";
   NormBackwardJob norm;

@@ -56,6 +56,7 @@ Tensor separate_kernels(const Layer& layer);  // for any block, on any device
 Tensor gated_products(const Layer& layer);
 Tensor biased_product(const Layer& linear);
 LayerShape padded_shape(const Layer& layer, bool always);
+// It may write dx over `dnormed`.
 raw::NormGradients block_norm_backward(const Layer& block, const Tensor& dnormed, const Tensor& dy);
 
 // merged.cpp, for a stack that starts with a Linear and a block

@@ -92,20 +92,23 @@ LayerShape padded_shape(const Layer& layer, bool always) {
   return shape;
 }
 
-// If the gain's gradient can be deferred, it stays as the partial sums of day 8's blocks.
+// If the gain's gradient can be deferred, it stays as the partial sums of day 8's blocks. Then dx takes the place of
+// dnormed, which is still in the L2 cache and so need never be written to memory.
 raw::NormGradients block_norm_backward(const Layer& block, const Tensor& dnormed, const Tensor& dy) {
   const Tensor &x = block.x, &gain = block.gain;
   const Card& card = driver(x.device()).card;
   const bool suits_day_15 = x.dtype() == DType::f16 || (x.dtype() == DType::bf16 && card.native_bf16);
   const bool may_defer = x.device() != Device::cpu && suits_day_15 && x.count() > 0 && is_leaf(gain);
-  if (!may_defer || !may_pass_days_by()) return raw::norm_backward(dnormed, x, gain, false, block.eps, dy);
-  int count = card.multiprocessors;
-  const Tensor dx = empty_like(x), partials = floats({count, gain.count()}, x);
-  const NormShape shape{raw::rows_of(x), gain.count(), false, block.eps};
-  raw::run(x.device(), NormPartialsJob{{shape, dnormed.buffer(), x.buffer(), gain.buffer(), dy.buffer(), dx.buffer(),
-                                        partials.buffer()},
-                                       &count});
-  return {dx, defer_sum(partials.alias({count, gain.count()}), block)};
+  if (may_defer && may_pass_days_by()) {
+    int count = 0;
+    const Tensor partials = floats({card.multiprocessors, gain.count()}, x);
+    const NormShape shape{raw::rows_of(x), gain.count(), false, block.eps};
+    const Buffer dx = dnormed.buffer();
+    raw::run(x.device(),
+             NormPartialsJob{{shape, dx, x.buffer(), gain.buffer(), dy.buffer(), dx, partials.buffer()}, &count});
+    if (count > 0) return {dnormed, defer_sum(partials.alias({count, gain.count()}), block)};
+  }
+  return raw::norm_backward(dnormed, x, gain, false, block.eps, dy);
 }
 
 Tensor separate_kernels(const Layer& layer) { return run_block(layer, false); }

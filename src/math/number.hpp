@@ -116,6 +116,20 @@ HOST_DEVICE C quick_sqrt(C x) {
   return std::sqrt(x);
 }
 
+// a / (sqrt(x) + eps). A GPU's float is quicker still without *subnormal* numbers, those under 1e-38. So there x is
+// raised by that much, which is as if eps were larger by up to 1e-19.
+template <typename C>
+HOST_DEVICE C over_root(C a, C x, C eps) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<C, float>) {
+    asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x + 0x1p-126F));
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x + eps));
+    return a * x;
+  }
+#endif
+  return a / (std::sqrt(x) + eps);
+}
+
 // Rounding a double to a float and then to a small float could round twice the same way. Setting the float's last bit
 // whenever it is inexact keeps the second rounding honest.
 HOST_DEVICE float round_to_odd(double value) {

@@ -40,7 +40,7 @@ struct AdamWRule {
   HOST_DEVICE C operator()(const StepConstants<C>& k, C weight, C gradient, C& mean, C& square) const {
     mean = k.beta1 * mean + k.rest1 * gradient;
     square = k.beta2 * square + k.rest2 * gradient * gradient;
-    const C direction = quick_divide(mean * k.correction1, quick_sqrt(square * k.correction2) + k.eps);
+    const C direction = over_root(mean * k.correction1, square * k.correction2, k.eps);
     return weight - k.lr * (direction + k.decay * weight);
   }
 };
