@@ -124,7 +124,7 @@ HOST_DEVICE C over_root(C a, C x, C eps) {
   if constexpr (std::is_same_v<C, float>) {
     asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x + 0x1p-126F));
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x + eps));
-    return a * x;
+    return __fmul_rn(a, x);  // is never fused with a sum, so every kernel rounds it alike
   }
 #endif
   return a / (std::sqrt(x) + eps);
