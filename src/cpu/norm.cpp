@@ -28,18 +28,21 @@ void norm_forward(const NormForwardJob& job) {
 }
 
 template <typename C>
-void backward_row(const NormBackwardJob& job, int64_t row, const C* gain, C* dgain) {
-  const int64_t cols = job.shape.cols, at = row * cols;
-  const Input<C> x(job.x, at, cols), dy(job.dy, at, cols), addend(job.addend, at, cols);
-  const Output<C> dx(job.dx, at, cols);
-  const RowNorm<C> norm = measure(x.data(), job.shape);
-  const C along = sum_of<C>(cols, [&](int64_t i) { return dy[i] * gain[i] * norm.normed(x[i]); }) / C(cols);
-  const C level = job.shape.centered ? sum_of<C>(cols, [&](int64_t i) { return dy[i] * gain[i]; }) / C(cols) : 0;
-  each(cols, [&](int64_t i) {
-    dx[i] = norm.gradient(norm.normed(x[i]), dy[i] * gain[i], along, level);
-    dgain[i] += dy[i] * norm.normed(x[i]);
-  });
-  if (job.addend) each(cols, [&](int64_t i) { dx[i] += addend[i]; });
+void backward_rows(const NormBackwardJob& job, int64_t first_row, int64_t rows, const C* gain, C* dgain) {
+  const int64_t cols = job.shape.cols, first = first_row * cols, count = rows * cols;
+  const Input<C> xs(job.x, first, count), dys(job.dy, first, count), addend(job.addend, first, count);
+  const Output<C> dx(job.dx, first, count);
+  for (int64_t at = 0; at < count; at += cols) {
+    const C *x = &xs[at], *dy = &dys[at];
+    const RowNorm<C> norm = measure(x, job.shape);
+    const C along = sum_of<C>(cols, [&](int64_t i) { return dy[i] * gain[i] * norm.normed(x[i]); }) / C(cols);
+    const C level = job.shape.centered ? sum_of<C>(cols, [&](int64_t i) { return dy[i] * gain[i]; }) / C(cols) : 0;
+    each(cols, [&](int64_t i) {
+      dx[at + i] = norm.gradient(norm.normed(x[i]), dy[i] * gain[i], along, level);
+      dgain[i] += dy[i] * norm.normed(x[i]);
+    });
+  }
+  if (job.addend) each(count, [&](int64_t i) { dx[i] += addend[i]; });
 }
 
 void norm_backward(const NormBackwardJob& job) {
@@ -50,7 +53,9 @@ void norm_backward(const NormBackwardJob& job) {
     std::vector<C> partial_sums(runs * cols);
     for_each_run(job.shape.rows, step, [&](int64_t first, int64_t rows) {
       C* dgain = &partial_sums[first / step * cols];
-      for (int64_t row = first; row < first + rows; ++row) backward_row(job, row, gain.data(), dgain);
+      for (int64_t done = 0, most = rows_per_piece(cols); done < rows; done += most) {
+        backward_rows(job, first + done, std::min(most, rows - done), gain.data(), dgain);
+      }
     });
     delegate(ReduceJob{Reduction::sum, 1, runs, cols, 1, {partial_sums.data(), dtype_of<C>()}, job.dgain});
   });
