@@ -182,7 +182,8 @@ bool launch_backward_in_registers(const NormBackwardJob& job) {
   return true;
 }
 
-// A residual block leaves that second kernel out, and day 15d adds up the rows of all the blocks' norms at once.
+// A residual block leaves that second kernel out, and day 15d adds up the rows of all the blocks' norms at once. It
+// also has dx written over dy. That is safe because a thread writes only elements that it alone reads, and has read.
 bool launch_partials(const NormPartialsJob& job) {
   *job.count = leave_block_sums(job.norm, job.norm.dgain.as<float>());
   return true;
