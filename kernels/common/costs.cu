@@ -75,7 +75,7 @@ TileConfig quickest(std::initializer_list<TileConfig> tiles, std::initializer_li
 }  // namespace
 
 // An SM takes two blocks at each turn, whose epilogues partly hide each other's waits. So the stages fill half of its
-// shared memory, or all of it if a wide tile would be alone there anyway.
+// shared memory, or all of it if the block would be alone there anyway and has a wide tile or a long k.
 TileConfig config_for_layer(ProductSize size, int effort) {
   const auto tiles = [&](const TileConfig& c) { return tiles_for(size.rows, size.cols, c); };
   const auto time = [&](const TileConfig& c) {
@@ -86,11 +86,13 @@ TileConfig config_for_layer(ProductSize size, int effort) {
   };
   TileConfig best =
       quickest({{64, 64, 6}, {64, 128, 4}, {128, 128, 3}, {128, 192, 4, 2, 1, true}}, {1, 2, 4, 8}, size.k, time);
-  if (best.cols == 128 && tiles(best) * best.splits <= card().multiprocessors) best.stages *= 2;
+  const bool has_use = best.cols == 128 || (best.cols == 64 && size.k / best.splits > 600);
+  if (has_use && tiles(best) * best.splits <= card().multiprocessors) best.stages *= 2;
   return best;
 }
 
-// An epilogue is held back by its own SM, or by the card's memory.
+// An epilogue is held back by its own SM, or by the card's memory. A ring of about 100 KB is enough. One of twice that
+// size is slower, by a fifth where k is in the tens of thousands.
 TileConfig config_for_gradients(const std::vector<ProductSize>& sizes, bool updates) {
   int64_t weights = 0;
   for (const auto& [rows, cols, k] : sizes) weights += rows * cols;
@@ -104,9 +106,9 @@ TileConfig config_for_gradients(const std::vector<ProductSize>& sizes, bool upda
     const double update = std::max(4.3 * area_of(c) / c.splits, 1e-5 * double(weights) / waves);
     return total_time(c, waves, loop, update * (updates ? 1 : 0.2) * (c.persistent ? 1.08 : 1));
   };
-  const TileConfig best = quickest(
-                       {{64, 128, 12}, {64, 192, 12}, {128, 128, 12}, {128, 192, 11}, {128, 192, 6, 2, 1, true}},
-                       {1, 2, 3, 4}, sizes[0].k, time),
+  const TileConfig best =
+                       quickest({{64, 128, 8}, {64, 192, 7}, {128, 128, 6}, {128, 192, 5}, {128, 192, 6, 2, 1, true}},
+                                {1, 2, 3, 4}, sizes[0].k, time),
                    wide{128, wide_cols, 4, 2, 1, true};
   const bool pays = best.persistent && sizes[0].k >= 4096 && is_wide_quicker(tiles_of(wide), tiles_of(best));
   return pays || is_wide_chosen() ? wide : best;

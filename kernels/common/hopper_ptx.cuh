@@ -78,7 +78,15 @@ namespace dl::gpu {
 // Block::in_clusters_of(n) makes each n neighbouring blocks a cluster, in which a block's number is blockIdx.x % n.
 
 // __syncthreads() for a whole cluster. A thread that has ended counts as having arrived.
-__device__ inline void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+// It is for shared memory alone. Since CUDA 12.8 a fence can say so, and then nobody waits for global memory's writes.
+__device__ inline void sync_cluster() {
+#if CUDART_VERSION >= 12080
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+#else
+  asm volatile("barrier.cluster.arrive;" ::: "memory");
+#endif
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+}
 
 // The address of a place's twin, in the shared memory of one of the cluster's blocks.
 __device__ inline uint32_t address_in(const void* place, int block) {

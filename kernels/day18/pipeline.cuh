@@ -56,7 +56,7 @@ __device__ inline int place_in_pair(const TileConfig& config) { return config.pa
 // run at one time cover a square of c, and find most of their operands in the L2 cache. With a short k the cache holds
 // a taller band of a, and b is read fewer times. A narrow c needs no bands, and goes row by row.
 __device__ inline int band_height(int across, int k, int pair) {
-  return across <= 4 ? 1 : (k <= 1024 ? 32 : 16) >> (pair - 1);
+  return across <= 8 ? 1 : (k <= 1024 ? 32 : 16) >> (pair - 1);
 }
 
 // The columns go from right to left: the next product begins with those on the left, and finds the last to be written
