@@ -20,13 +20,16 @@ TEST_ON_GPUS("a stack is right on whole and ragged shapes") {
   if (!has_stack(device)) return;
   check_stack({32, 128, 256, 128, 1, 10}, device, Precision::bf16);
   // Each of these has a kernel of its own, but for the last.
-  for (const Activation f : {Activation::gelu_tanh, Activation::relu, Activation::gelu, Activation::sigmoid,
-                             Activation::identity, Activation::softplus}) {
-    for (const double dropout : {0.0, 0.25})
-      check_stack({3, 8, 16, 24, 1, 2, dropout == 0, dropout, f}, device, Precision::bf16);
+  for (const Activation f : {Activation::gelu_tanh, Activation::silu, Activation::relu, Activation::gelu,
+                             Activation::sigmoid, Activation::identity, Activation::softplus}) {
+    for (const int width : {16, 80, 136}) {  // one, two and four boxes, at which no z rounds across ReLU's kink
+      for (const double dropout : {0.0, 0.25})
+        check_stack({3, 8, width, 24, 1, 2, dropout == 0, dropout, f}, device, Precision::bf16);
+    }
   }
   check_stack({37, 75, 50, 77, 2, 3}, device, Precision::f16);
   check_stack({5, 9, 201, 30, 1, 70, false}, device, Precision::f16);
+  check_stack({5, 9, 100, 600, 1, 4}, device, Precision::f16);  // four blocks own no columns, and all have units
   check_stack({33, 16, 24, 40, 2, 1, true, 0.25}, device, Precision::bf16);
 }
 

@@ -7,6 +7,9 @@
 // Both write straight into other blocks' shared memory. They use send(), of day 18.4, whose bytes count themselves in
 // at a barrier there, as TMA's do. No box is overwritten too early, since each exchange needs every block to have
 // finished the one before.
+//
+// A narrow stack needs fewer owners: two for each box of 64 columns. The other blocks still take their share of the
+// hidden units, so they hear every all-gather and send to every reduce-scatter.
 #pragma once
 
 #include "panels.cuh"
@@ -19,8 +22,8 @@ using OwnValues = Vec<float, 8>;
 // forward each block sends its part to `row_sums`, and going back each of its 4 warps sends one to `along`.
 struct StackBuffers {
   PanelRing ring;
-  RowBox rows[boxes_across];  // what the all-gather fills
-  RowBox units[2][2];         // for each half; chunks use the two sets in turn, so one barrier a chunk is enough
+  RowBox rows[most_boxes];  // what the all-gather fills
+  RowBox units[2][2];       // for each half; chunks use the two sets in turn, so one barrier a chunk is enough
   Words inbox[cluster_blocks][consumers];
   float row_sums[cluster_blocks][stack_rows], along[4 * cluster_blocks][stack_rows];
   alignas(16) uint16_t vectors[deepest_stack][32];  // the own columns of each layer's gain, or of a first Linear's bias
@@ -96,10 +99,14 @@ __device__ __forceinline__ void each_logit(StackBuffers& buffers, const Matrix& 
   for (int i = threadIdx.x % 4; i < cols; i += 4) body(buffers.logits[row][i], top_row() + row, unit + i);
 }
 
-template <typename T>
+template <typename T, int boxes>
 class Exchange {
  public:
   __device__ explicit Exchange(StackBuffers& buffers) : buffers_(buffers) {}
+
+  // The owners are the first blocks. Only they may call all_gather() and sum_of_scattered().
+  static constexpr int owners = 2 * boxes;
+  __device__ static bool is_owner() { return own_block() < owners; }
 
   // Each block starts with its neighbour, so that they do not all write to one at a time.
   __device__ void all_gather(const Own<T>& own, const OwnValues& values) {
@@ -112,17 +119,17 @@ class Exchange {
   // `more_bytes`, here and below, are those of any sums along the rows that count in at the same barrier. The
   // writers are in other blocks, so here it is the reader that calls publish_writes(), once the bytes have landed.
   __device__ void wait_for_rows(int more_bytes) {
-    if (threadIdx.x == 0) buffers_.gathered.arrive_and_announce(sizeof(buffers_.rows) + more_bytes);
+    if (threadIdx.x == 0) buffers_.gathered.arrive_and_announce(boxes * sizeof(RowBox) + more_bytes);
     buffers_.gathered.wait_for_phase(gathers_++);
     publish_writes();
   }
 
   // A lane's 8 values of one column travel as 16 bytes. A box has 64 columns and a warp 16 of those, so their owner is
   // block 2 box + warp / 2. The accumulators are left at 0, for the next layer.
-  __device__ __forceinline__ void scatter(Piece (&acc)[boxes_across]) {
+  __device__ __forceinline__ void scatter(Piece (&acc)[boxes]) {
     const int warp = threadIdx.x / 32;
 #pragma unroll
-    for (int i = 0; i < 2 * boxes_across; ++i) {
+    for (int i = 0; i < 2 * boxes; ++i) {
       const int box = i / 2, half = i % 2, col = warp % 2 * 16 + row_of_value(2 * half);
       Words words;
       for (int j = 0; j < 4; ++j) words[j] = pack_pair<T>(acc[box].of[0][j][2 * half], acc[box].of[0][j][2 * half + 1]);

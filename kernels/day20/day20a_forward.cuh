@@ -7,7 +7,8 @@
 
 namespace dl::gpu {
 
-__device__ inline void produce_forward(const Stack& job, const StackMaps& maps, Panels& panels) {
+template <int boxes>
+__device__ void produce_forward(const Stack& job, const StackMaps& maps, Panels<boxes>& panels) {
 #pragma unroll 1
   for (int i = 0; i < job.count; ++i) {
     const StackLayer& layer = job.layers[i];
@@ -21,21 +22,22 @@ __device__ inline void produce_forward(const Stack& job, const StackMaps& maps, 
 }
 
 // What a consumer thread carries from layer to layer.
-template <typename T, typename Known>
+template <typename T, typename Known, int boxes>
 struct Forward {
   const Stack& job;
   StackBuffers& buffers;
-  Panels& panels;
-  Exchange<T>& exchange;
+  Panels<boxes>& panels;
+  Exchange<T, boxes>& exchange;
   Own<T> own{job.width};
   OwnValues x{};
-  Piece partial[boxes_across];
+  Piece partial[boxes];
   int set = 0;  // of buffers.units
 
   // A first Linear's h is its input. A thread moves 8 numbers in each of two rows.
   __device__ __forceinline__ void put_input(RowBox& h, int unit) const {
     const int row = threadIdx.x / 8, col = threadIdx.x % 8 * 8, left = job.x.cols - unit - col;
     Words words[2] = {};
+    wait_and_hold_next_kernel();
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int at = top_row() + row + 16 * i;
@@ -47,18 +49,20 @@ struct Forward {
   // The owners send x * gain, and their part of each row's sum of squares. 1 / rms comes in after the product. A row's
   // four lanes each send that sum to two of the 8 blocks.
   __device__ __forceinline__ void gather_rows(OwnValues gain) {
-    gain *= x;
-    exchange.all_gather(own, gain);
-    const float squares = warp_sum(sum_of_squares(x), 4);
-    for (int i = 0; i < 2; ++i)
-      send(&buffers.row_sums[own_block()][own.row], squares, threadIdx.x % 4 + 4 * i, buffers.gathered);
-    exchange.wait_for_rows(cluster_blocks * stack_rows * sizeof(float));
+    if (exchange.is_owner()) {
+      gain *= x;
+      exchange.all_gather(own, gain);
+      const float squares = warp_sum(sum_of_squares(x), 4);
+      for (int i = 0; i < 2; ++i)
+        send(&buffers.row_sums[own_block()][own.row], squares, threadIdx.x % 4 + 4 * i, buffers.gathered);
+    }
+    exchange.wait_for_rows(exchange.owners * stack_rows * sizeof(float));
   }
 
   // Lane l measures row l.
   __device__ __forceinline__ float measure_rows(const StackLayer& layer) const {
     float total = 0;
-    for (int from = 0; from < cluster_blocks; ++from) total += buffers.row_sums[from][threadIdx.x % 32];
+    for (int from = 0; from < exchange.owners; ++from) total += buffers.row_sums[from][threadIdx.x % 32];
     return inverse_rms_of(total, job.width, layer.eps);
   }
 
@@ -144,16 +148,23 @@ struct Forward {
         z.store(layer, unit);
     }
     if (layer.down) exchange.scatter(partial);
+    if (!exchange.is_owner()) return;
     if (layer.expand) keep_rows(layer, vector, inverse_rms);
     if (!layer.down) return;
     x += exchange.sum_of_scattered(0);
     x = floats_of<T>(words_of<T>(x));  // rounded, as a store would
   }
 
-  __device__ __forceinline__ void run() {
-    if (job.layers[0].expand) x = floats_of<T>(own.of_matrix(job.x).words);
+  // The wait for the previous kernel comes as late as it can, where x is read. If backward follows, it is the one to
+  // let the next kernel start, and day 20c has something to do ahead of the last layer.
+  template <typename Work>
+  __device__ __forceinline__ void run(Work ahead_of_loss) {
+    if (job.layers[0].expand) wait_and_hold_next_kernel(), x = floats_of<T>(own.of_matrix(job.x).words);
 #pragma unroll 1
-    for (int i = 0; i < job.count; ++i) through(job.layers[i], own.vector_of(buffers, i));
+    for (int i = 0; i < job.count; ++i) {
+      if (i == job.count - 1) job.dy ? ahead_of_loss() : let_next_kernel_start();
+      through(job.layers[i], own.vector_of(buffers, i));
+    }
     if (job.layers[job.count - 1].down) own.store(job.y, x);
   }
 };

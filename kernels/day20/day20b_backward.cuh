@@ -17,7 +17,8 @@
 
 namespace dl::gpu {
 
-__device__ inline void produce_backward(const Stack& job, const StackMaps& maps, Panels& panels) {
+template <int boxes>
+__device__ void produce_backward(const Stack& job, const StackMaps& maps, Panels<boxes>& panels) {
 #pragma unroll 1
   for (int i = job.count - 1; i >= 0 && job.layers[i].expand; --i) {
     const StackLayer& layer = job.layers[i];
@@ -29,30 +30,30 @@ __device__ inline void produce_backward(const Stack& job, const StackMaps& maps,
   }
 }
 
-template <typename T, typename Known>
+template <typename T, typename Known, int boxes>
 struct Backward {
   const Stack& job;
   StackBuffers& buffers;
-  Panels& panels;
-  Exchange<T>& exchange;
+  Panels<boxes>& panels;
+  Exchange<T, boxes>& exchange;
   Own<T> own{job.width};
   OwnValues dy{};
-  Piece partial[boxes_across];
+  Piece partial[boxes];
   Vec<float, 8> along{};  // the sums of dz * z, for each place of the lane's run of rows
   int set = 0;            // of buffers.units
 
   // partial += dz expand, for a chunk of dz. In a plain layer, up's z is 0 and its box is not used.
   __device__ __forceinline__ void add_chunk(const StackLayer& layer, int unit, const HiddenUnits<16>& dz,
                                             const KeptZ& z) {
-    RowBox* boxes = buffers.units[set];
+    RowBox* of_half = buffers.units[set];
     const int halves = halves_of(layer.hidden);
-    put_units<T>(boxes[0], dz.gate), put_units<T>(boxes[1], dz.up);
+    put_units<T>(of_half[0], dz.gate), put_units<T>(of_half[1], dz.up);
     for (Piece& piece : partial) collect(piece);
     meet_consumers();
 #pragma unroll 1
     for (int half = 0; half < halves; ++half) {
-      start_to_rows<T, K::down>(partial, panels, boxes[half]);
-      keep_units(layer.dz, boxes[half], layer.hidden.units, unit, half, halves);
+      start_to_rows<T, K::down>(partial, panels, of_half[half]);
+      keep_units(layer.dz, of_half[half], layer.hidden.units, unit, half, halves);
     }
     const PieceValues gate = z.get<T>(0), up = z.get<T>(1);
     // Value i is in the row at place i / 4 * 2 + i % 2.
@@ -62,13 +63,13 @@ struct Backward {
     finish_products(partial, panels, halves);
   }
 
-  // Each warp sends its sums to every block.
+  // Each warp sends its sums to every owner.
   __device__ __forceinline__ void send_along() {
     const int lane = threadIdx.x % 32;
     float* place = &buffers.along[4 * own_block() + threadIdx.x / 32][row_at_place(lane / 4, lane % 4)];
     const float sum = sum_over_lanes(along);
 #pragma unroll 2
-    for (int to = 0; to < cluster_blocks; ++to) send(place, sum, to, buffers.scattered);
+    for (int to = 0; to < exchange.owners; ++to) send(place, sum, to, buffers.scattered);
     along = {};
   }
 
@@ -89,7 +90,8 @@ struct Backward {
     return HiddenUnits<16>(dz);
   }
 
-  __device__ __forceinline__ HiddenUnits<16> dz_of_block(const StackLayer& layer, int unit, const KeptZ& z) {
+  __device__ __forceinline__ HiddenUnits<16> dz_of_block(const StackLayer& layer, int unit, const KeptZ& z,
+                                                         bool is_last) {
     const HiddenLayer hidden = hidden_of<Known>(layer);
     const uint64_t key = dropout_key(hidden);
     if (unit == first_unit()) exchange.wait_for_rows(0);
@@ -100,6 +102,8 @@ struct Backward {
     HiddenUnits<16> dz(z.get<T>(0));
     if (layer.hidden.gated) dz.up = z.get<T>(1);
     finish_products(dh, panels, 1);
+    // This gives day 20d's kernel time to load. Any earlier, its start would slow the fetching of this one's code.
+    if (is_last) let_next_kernel_start();
     dz.backward(hidden, key, TransposedIndex{unit, hidden.units}, values_of(dh[0]));
     return dz;
   }
@@ -107,6 +111,7 @@ struct Backward {
   // Takes the cluster's partial sums of dn back through the norm. If the layer before wants dy, it leaves at once.
   __device__ __forceinline__ void through_norm(const StackLayer& layer, const OwnValues& gain, bool passes_on) {
     exchange.scatter(partial);
+    if (!exchange.is_owner()) return;
     const Words kept_x = own.col < job.width ? *reinterpret_cast<const Words*>(own.in_kept(layer.x)) : Words{};
     const RowNorm<float> norm{0, layer.inverse_rms[blockIdx.x * consumers + threadIdx.x]};
     const OwnValues dn = exchange.sum_of_scattered(sizeof(buffers.along)), x = floats_of<T>(kept_x);
@@ -132,20 +137,19 @@ struct Backward {
 
   __device__ __forceinline__ void run() {
     const int first = job.layers[0].expand ? 0 : 1;
+    wait_and_hold_next_kernel();
     if (job.layers[job.count - 1].down) {
       dy = floats_of<T>(own.of_matrix(job.dy).words);
-      exchange.all_gather(own, dy);
+      if (exchange.is_owner()) exchange.all_gather(own, dy);
     }
 #pragma unroll 1
     for (int i = job.count - 1; i >= first; --i) {
       const StackLayer& layer = job.layers[i];
-      // One layer gives day 20d's kernel time to load. Any earlier, it would only slow this one.
-      if (i == first) let_next_kernel_start();
 #pragma unroll 1
       for (int unit = first_unit(); is_own_unit(unit, layer.hidden.units); unit += unit_step, set ^= 1) {
         KeptZ z;
         z.load(layer, unit);
-        add_chunk(layer, unit, layer.down ? dz_of_block(layer, unit, z) : given_dz(layer, unit), z);
+        add_chunk(layer, unit, layer.down ? dz_of_block(layer, unit, z, i == first) : given_dz(layer, unit), z);
       }
       through_norm(layer, own.vector_of(buffers, i), i > first);
     }

@@ -54,50 +54,54 @@ __device__ __forceinline__ void take_loss(const Stack& job, Marks<float> marks, 
 
 // A job with a y goes forward, and one with a dy goes back. Only one with both has a loss; else that has no rows. With
 // at most 200 registers a thread, a block fits on an SM beside one of day 12's gather, and so can start early.
-template <typename T, typename Known>
+template <typename T, typename Known, int boxes>
 __global__ void __maxnreg__(200)
     through_stack(const __grid_constant__ Stack job, const __grid_constant__ StackMaps maps, GridSum<LossSums> grid) {
   StackBuffers& buffers = set_up_buffers(job);
-  Panels panels(buffers.ring);
+  Panels<boxes> panels(buffers.ring);
   const bool has_loss = job.y && job.dy && own_block() == 0;
   if (own_warpgroup() != 0) {
-    if (threadIdx.x == consumers && job.y) produce_forward(job, maps, panels);
-    if (threadIdx.x == consumers && job.dy) produce_backward(job, maps, panels);
+    if (is_elected()) {
+      if (job.y) produce_forward(job, maps, panels);
+      if (job.dy) produce_backward(job, maps, panels);
+    }
     __syncwarp();
     if (!has_loss) return;
     buffers.scored.wait_for_phase(0);
     return add_up_loss(job.loss, same_bits<LossSums>(buffers.scores[threadIdx.x % 32]), grid,
                        blockIdx.x / cluster_blocks, gridDim.x / cluster_blocks);
   }
-  Exchange<T> exchange(buffers);
-  job.dy ? wait_and_hold_next_kernel() : wait_for_previous_kernel();  // backward lets the next one start
-  // This asks for the label now, which is needed much later.
-  const Marks<float> marks = marks_for(job.loss, top_row() + threadIdx.x / 4);
-  if (job.y) Forward<T, Known>{job, buffers, panels, exchange}.run();
+  Exchange<T, boxes> exchange(buffers);
+  // The previous kernel may still be writing the labels, so the marks start as those of a row past the end. The label
+  // is asked for one layer before it is needed.
+  Marks<float> marks = marks_for(job.loss, job.loss.rows);
+  const auto ask_for_label = [&] { marks = marks_for(job.loss, top_row() + threadIdx.x / 4); };
+  if (job.y) Forward<T, Known, boxes>{job, buffers, panels, exchange}.run(ask_for_label);
   if (has_loss) take_loss(job, marks, buffers);
-  if (job.dy) Backward<T, Known>{job, buffers, panels, exchange}.run();
+  if (job.dy) Backward<T, Known, boxes>{job, buffers, panels, exchange}.run();
 }
 
 using StackKernel = void (*)(Stack, StackMaps, GridSum<LossSums>);
 
 // The kernel that knows this much, or null if it is not true of every block.
-template <typename F, bool may_drop>
+template <int boxes, typename F, bool may_drop = true>
 StackKernel kernel_if(const Stack& job) {
   const bool holds = std::all_of(job.layers, job.layers + job.count, [](const StackLayer& layer) {
     return !layer.expand || !layer.down ||
            (layer.hidden.activation.is<F>() && (may_drop || layer.hidden.dropout.key == nullptr));
   });
-  return holds ? through_stack<BFloat16, KnownLayer<F, may_drop>> : nullptr;
+  return holds ? through_stack<BFloat16, KnownLayer<F, may_drop>, boxes> : nullptr;
 }
 
+template <int boxes>
 StackKernel kernel_for(const Stack& job) {
-  if (job.type == DType::f16) return through_stack<Half, void>;
-  for (const auto known :
-       {kernel_if<GeluTanh, false>, kernel_if<Silu, false>, kernel_if<GeluTanh, true>, kernel_if<Silu, true>,
-        kernel_if<Relu, true>, kernel_if<Gelu, true>, kernel_if<Sigmoid, true>, kernel_if<Identity, true>}) {
+  if (job.type == DType::f16) return through_stack<Half, void, boxes>;
+  for (const auto known : {kernel_if<boxes, GeluTanh, false>, kernel_if<boxes, Silu, false>, kernel_if<boxes, GeluTanh>,
+                           kernel_if<boxes, Silu>, kernel_if<boxes, Relu>, kernel_if<boxes, Gelu>,
+                           kernel_if<boxes, Sigmoid>, kernel_if<boxes, Identity>}) {
     if (const StackKernel kernel = known(job)) return kernel;
   }
-  return through_stack<BFloat16, void>;
+  return through_stack<BFloat16, void, boxes>;
 }
 
 template <typename Job>
@@ -109,7 +113,8 @@ bool launch_stack(const Job& job) {
   }
   const dim3 grid(divide_up(job.rows, stack_rows) * cluster_blocks);
   const Block block(stack_threads, sizeof(StackBuffers) + alignof(StackBuffers));
-  launch(kernel_for(job), grid, block.overlapping().in_clusters_of(cluster_blocks), job, maps, GridSum<LossSums>(grid));
+  const auto choose = job.width <= 64 ? kernel_for<1> : job.width <= 128 ? kernel_for<2> : kernel_for<most_boxes>;
+  launch(choose(job), grid, block.overlapping().in_clusters_of(cluster_blocks), job, maps, GridSum<LossSums>(grid));
   return true;
 }
 

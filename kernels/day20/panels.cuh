@@ -43,7 +43,7 @@ namespace dl::gpu {
 // normed, z, h, dy, dz), which are null outside training.
 constexpr int cluster_blocks = stack_blocks, chunk = 64;  // the hidden units are dealt to the blocks, a chunk at a time
 constexpr int consumers = 128, stack_threads = consumers + 32, panel_count = 5;
-constexpr int boxes_across = widest_stack / 64;
+constexpr int most_boxes = widest_stack / 64;  // across a row. A narrow stack's kernel uses fewer, its `boxes`.
 
 using RowBox = Box<stack_rows, 64>;
 using WeightBox = Box<64, 64>;
@@ -61,9 +61,10 @@ __device__ inline bool is_own_unit(int unit, int units) { return unit < units ||
 constexpr int unit_step = cluster_blocks * chunk;
 __device__ inline int halves_of(const HiddenLayer& hidden) { return hidden.gated ? 2 : 1; }
 
-// A *panel* is one chunk's part of one weight: 64 rows of the gate or of up, or 64 columns of down. Each is 32 KB.
+// A *panel* is one chunk's part of one weight: 64 rows of the gate or of up, or 64 columns of down. Each has room for
+// 32 KB.
 struct Panel {
-  WeightBox boxes[boxes_across];
+  WeightBox boxes[most_boxes];
 };
 
 struct StackMaps {
@@ -77,6 +78,7 @@ struct PanelRing {
 
 // One thread's place in the ring. The producer and the consumers go through the same panels in the same order. A
 // consumer waits for the next one with take(), and frees the last `count` that it took with give_back().
+template <int boxes>
 class Panels {
  public:
   __device__ explicit Panels(PanelRing& ring) : ring_(ring) {}
@@ -106,9 +108,9 @@ class Panels {
   __device__ void load(const CUtensorMap& map, int row, int col, int row_step, int col_step) {
     ring_.empty[at_.stage].wait_for_phase(at_.phase - 1);
     Barrier& full = ring_.full[at_.stage];
-    full.arrive_and_announce(sizeof(Panel));
+    full.arrive_and_announce(boxes * sizeof(WeightBox));
 #pragma unroll 1
-    for (int b = 0; b < boxes_across; ++b) {
+    for (int b = 0; b < boxes; ++b) {
       tma_load<1>(ring_.panels[at_.stage].boxes[b], map, row + b * row_step, col + b * col_step, full);
     }
     at_.advance();
@@ -129,31 +131,31 @@ __device__ __forceinline__ void start_box_step(Piece& acc, Operand panel, int b,
 }
 
 // From whole rows to a chunk of units, by the next panel. The caller may do other work before finish_products().
-template <typename T, K direction>
-__device__ __forceinline__ void start_to_units(Piece& acc, Panels& panels, const RowBox* rows) {
+template <typename T, K direction, int boxes>
+__device__ __forceinline__ void start_to_units(Piece& acc, Panels<boxes>& panels, const RowBox* rows) {
   const Operand panel = operand_of(panels.take().boxes, 1);
   begin_products();
 #pragma unroll
-  for (int k = 0; k < 4 * boxes_across; ++k)
+  for (int k = 0; k < 4 * boxes; ++k)
     start_box_step<T, direction>(acc, panel, k / 4, operand_of(rows, 1), k / 4, k % 4);
   end_products();
 }
 
 // From a chunk of units back to whole rows, which are added to this block's partial sums.
-template <typename T, K direction>
-__device__ __forceinline__ void start_to_rows(Piece (&acc)[boxes_across], Panels& panels, const RowBox& units) {
+template <typename T, K direction, int boxes>
+__device__ __forceinline__ void start_to_rows(Piece (&acc)[boxes], Panels<boxes>& panels, const RowBox& units) {
   const Operand panel = operand_of(panels.take().boxes, 1);
   begin_products();
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
 #pragma unroll
-    for (int b = 0; b < boxes_across; ++b) start_box_step<T, direction>(acc[b], panel, b, operand_of(&units, 1), 0, i);
+    for (int b = 0; b < boxes; ++b) start_box_step<T, direction>(acc[b], panel, b, operand_of(&units, 1), 0, i);
   }
   end_products();
 }
 
-template <int count>
-__device__ __forceinline__ void finish_products(Piece (&acc)[count], Panels& panels, int panels_used) {
+template <int count, int boxes>
+__device__ __forceinline__ void finish_products(Piece (&acc)[count], Panels<boxes>& panels, int panels_used) {
   wait_for_products();
   for (Piece& piece : acc) collect(piece);
   panels.give_back(panels_used);
