@@ -86,13 +86,13 @@ TileConfig config_for_layer(ProductSize size, int effort) {
   };
   TileConfig best =
       quickest({{64, 64, 6}, {64, 128, 4}, {128, 128, 3}, {128, 192, 4, 2, 1, true}}, {1, 2, 4, 8}, size.k, time);
-  const bool has_use = best.cols == 128 || (best.cols == 64 && size.k / best.splits > 600);
-  if (has_use && tiles(best) * best.splits <= card().multiprocessors) best.stages *= 2;
+  const bool wants_more = best.cols == 128 || (best.cols == 64 && size.k / best.splits > 600);
+  if (wants_more && tiles(best) * best.splits <= card().multiprocessors) best.stages *= 2;
   return best;
 }
 
 // An epilogue is held back by its own SM, or by the card's memory. A ring of about 100 KB is enough. One of twice that
-// size is slower, by a fifth where k is in the tens of thousands.
+// size is no quicker, and up to a fifth slower where k is in the tens of thousands.
 TileConfig config_for_gradients(const std::vector<ProductSize>& sizes, bool updates) {
   int64_t weights = 0;
   for (const auto& [rows, cols, k] : sizes) weights += rows * cols;

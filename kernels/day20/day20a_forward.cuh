@@ -155,8 +155,8 @@ struct Forward {
     x = floats_of<T>(words_of<T>(x));  // rounded, as a store would
   }
 
-  // The wait for the previous kernel comes as late as it can, where x is read. If backward follows, it is the one to
-  // let the next kernel start, and day 20c has something to do ahead of the last layer.
+  // The wait for the previous kernel comes as late as it can: where x is read, here or in put_input(). Ahead of the
+  // last layer, the next kernel may start. But if a loss and backward follow, day 20c asks for its labels instead.
   template <typename Work>
   __device__ __forceinline__ void run(Work ahead_of_loss) {
     if (job.layers[0].expand) wait_and_hold_next_kernel(), x = floats_of<T>(own.of_matrix(job.x).words);

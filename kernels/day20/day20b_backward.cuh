@@ -102,7 +102,8 @@ struct Backward {
     HiddenUnits<16> dz(z.get<T>(0));
     if (layer.hidden.gated) dz.up = z.get<T>(1);
     finish_products(dh, panels, 1);
-    // This gives day 20d's kernel time to load. Any earlier, its start would slow the fetching of this one's code.
+    // The rest of the last layer gives day 20d's kernel time to load. It starts no earlier, since once it has, code
+    // that has yet to run here is much slower to fetch.
     if (is_last) let_next_kernel_start();
     dz.backward(hidden, key, TransposedIndex{unit, hidden.units}, values_of(dh[0]));
     return dz;
@@ -137,7 +138,7 @@ struct Backward {
 
   __device__ __forceinline__ void run() {
     const int first = job.layers[0].expand ? 0 : 1;
-    wait_and_hold_next_kernel();
+    wait_and_hold_next_kernel();  // after forward, this returns at once
     if (job.layers[job.count - 1].down) {
       dy = floats_of<T>(own.of_matrix(job.dy).words);
       if (exchange.is_owner()) exchange.all_gather(own, dy);

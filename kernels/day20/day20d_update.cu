@@ -214,7 +214,8 @@ __global__ void __launch_bounds__(block_size, 3)
   // that advances the counts, which the kernel ahead may be reading.
   if (header.is_last || blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();
   if (!header.is_last) return;
-  if (!header.plan.skip && int(threadIdx.x) < common.counts.count) *common.counts.updates[threadIdx.x] += 1;
+  // Nobody else adds to these. But a plain += would first have to wait for the old value.
+  if (!header.plan.skip && int(threadIdx.x) < common.counts.count) atomicAdd(common.counts.updates[threadIdx.x], 1.0);
   if (threadIdx.x == block_size - 1) common.step.finish();
 }
 
