@@ -19,7 +19,7 @@ namespace dl::gpu {
 using OwnValues = Vec<float, 8>;
 
 // `inbox` is what the reduce-scatter fills, with a part for each sender. A norm needs sums along each row: going
-// forward each block sends its part to `row_sums`, and going back each of its 4 warps sends one to `along`.
+// forward each owner sends its part to `row_sums`, and going back each block's 4 warps send one each to `along`.
 struct StackBuffers {
   PanelRing ring;
   RowBox rows[most_boxes];  // what the all-gather fills

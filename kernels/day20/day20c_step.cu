@@ -93,6 +93,7 @@ StackKernel kernel_if(const Stack& job) {
   return holds ? through_stack<BFloat16, KnownLayer<F, may_drop>, boxes> : nullptr;
 }
 
+// The compiler must know `boxes`: with a count that comes at run time, the widest stacks are a few percent slower.
 template <int boxes>
 StackKernel kernel_for(const Stack& job) {
   if (job.type == DType::f16) return through_stack<Half, void, boxes>;
