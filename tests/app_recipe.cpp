@@ -165,6 +165,45 @@ TEST_ON_ALL_DEVICES("steps in lanes give the bytes that they give in turn, after
   CHECK((weights(true) == weights(false)));
 }
 
+// Of 96 rows, batches of 8 are always whole, and batches of 7 are whole for 13 steps on end.
+TEST_ON_ALL_DEVICES("bundles of steps give the bytes of single steps, and keep clear of short batches") {
+  const Workshop shop;
+  const Dataset data = load_dataset({.path = shop.table});
+  REQUIRE(data.train.rows() == 96);
+  const auto state_after = [&](int64_t batch, int calls, int64_t count) {
+    app::Recipe recipe = tiny_recipe();
+    recipe.batch = batch, recipe.dropout = 0.1;
+    recipe = app::settled(recipe, 96);
+    app::Trainer trainer(recipe, {device, best_precision(device)}, app::choose_architecture(recipe, data.encoding),
+                         data.train);
+    const app::Steps steps(trainer, plain_step);
+    for (int call = 0; call < calls; ++call) steps.take(count);
+    NamedTensors all = trainer.state();
+    all.merge(app::masters_of(trainer.model));
+    std::vector<std::vector<double>> values;
+    for (const auto& [name, tensor] : all) values.push_back(tensor.values());
+    return values;
+  };
+  for (const int batch : {7, 8}) CHECK((state_after(batch, 2, 12) == state_after(batch, 24, 1)));
+}
+
+TEST_ON_GPUS("only a tiny model's steps on data that is on the card go in bundles") {
+  const Workshop shop;
+  const Dataset data = load_dataset({.path = shop.table});
+  static int captures = 0;
+  const auto captures_for_ten = [&](int64_t width, size_t data_bytes) {
+    const app::Recipe recipe = app::settled({.width = width, .hidden = width, .depth = 1, .batch = 8}, 96);
+    app::Trainer trainer(recipe, {device, Precision::f32, data_bytes}, app::choose_architecture(recipe, data.encoding),
+                         data.train);
+    captures = 0;
+    app::Steps(trainer, [](app::Trainer& t) { return replayed([&t] { ++captures, t.batches.next(); }); }).take(10);
+    return captures;
+  };
+  CHECK(captures_for_ten(8, 0) == 10);
+  CHECK(captures_for_ten(8, 1) == 1);
+  CHECK(captures_for_ten(512, 0) == 1);
+}
+
 TEST_CASE("copies of noisy rows do not fool validation") {
   const Workshop shop;
   std::string table = random_table(100, 6, [](int row, double) { return random_uniform(7, row) < 0.5 ? "a" : "b"; });

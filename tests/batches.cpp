@@ -79,6 +79,17 @@ TEST_ON_ALL_DEVICES("seek goes where that many batches would have led") {
   for (int i = 0; i < 3; ++i) CHECK(sought.next().y.values() == walked.next().y.values());
 }
 
+TEST_CASE("batches are whole up to an epoch's short last one") {
+  const Tensor rows = Tensor::zeros({10, 1});
+  CHECK(Batches(rows, {}, {.size = 5}).are_whole(100));
+  Batches ragged(rows, {}, {.size = 3});
+  CHECK(ragged.are_whole(3));
+  CHECK(!ragged.are_whole(4));
+  ragged.seek(6);
+  CHECK(ragged.are_whole(1));
+  CHECK(!ragged.are_whole(2));
+}
+
 TEST_ON_ALL_DEVICES("a batch is standardised before it is rounded") {
   const Tensor features = Tensor::from({1000 + 1, 5, 1000 + 2, 5}, {2, 2}, DType::f64);
   Batches batches(features, Tensor::from({0.1, 0.2}, {2, 1}, DType::f64),

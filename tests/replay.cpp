@@ -79,6 +79,22 @@ TEST_ON_GPUS("a replayed step runs its C++ only to capture, and holds its memory
   CHECK(x.master().values() == Values{10, 10, 10});
 }
 
+TEST_ON_GPUS("day 13's eager version calls a replayed step every time") {
+  const Parameter x(Tensor::zeros({3}, DType::f32, device));
+  const auto calls_in_five_steps = [&](const std::string& kernels) {
+    choose_kernels(kernels);
+    int calls = 0;
+    const auto step = replayed([&] { ++calls, x.assign(x.master() + 1); });
+    for (int i = 0; i < 5; ++i) step();
+    return calls;
+  };
+  for (const char* kernels : {"13=graph", "best"}) {
+    CHECK(calls_in_five_steps("13=eager") == 5);
+    CHECK(calls_in_five_steps(kernels) == 1);
+  }
+  CHECK(x.master().values() == Values{20, 20, 20});
+}
+
 TEST_ON_ALL_DEVICES("a replay does not write over tensors that were made since its capture") {
   const Parameter x(ones({64}, DType::f32, device));
   const auto step = replayed([&] { x.assign((x.master() + 1) * 2 - 3); });

@@ -5,6 +5,7 @@
 
 #include "app/commands.hpp"
 #include "app/console.hpp"
+#include "app/steps.hpp"
 #include "app/summary.hpp"
 #include "math/random.hpp"
 #include "tensor/storage.hpp"
@@ -63,10 +64,10 @@ Examples random_examples(const Workload& workload) {
 }
 
 // The median of seven runs that take about a second in all. The host waits for the device only between runs.
-double seconds_per_step(const Step& step, Device device) {
+double seconds_per_step(const Steps& steps, Device device) {
   const auto mean_of = [&](int64_t count) {
     const double start = now();
-    for (int64_t i = 0; i < count; ++i) step();
+    steps.take(count);
     synchronize(device);
     return ranks().largest(now() - start) / static_cast<double>(count);
   };
@@ -96,7 +97,7 @@ void bench(const Options& options, MakeStep make_step) {
   Trainer trainer(settled(recipe, examples.rows()), machine, workload.architecture, examples, {}, endless_cosine);
 
   reset_peak_memory(machine.device);
-  const double seconds = seconds_per_step(make_step(trainer), machine.device);
+  const double seconds = seconds_per_step(Steps(trainer, make_step), machine.device);
   say_if_choice_falls_short(machine);
   trainer.optimizer.check();  // a step that skips its update is not the one to time
   const double peak_mb = static_cast<double>(memory_use(machine.device).peak) / 1e6;

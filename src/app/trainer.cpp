@@ -6,12 +6,16 @@
 namespace dl::app {
 namespace {
 
-Sequential new_model(const Recipe& recipe, Machine machine, const Architecture& a) {
-  const auto weights = static_cast<double>(a.parameters());
-  const double activations =
-      static_cast<double>(*recipe.batch) * static_cast<double>(a.depth * (a.width + a.hidden) + a.width);
+StepSize size_of_step(const Architecture& a, int64_t batch) {
+  const int64_t per_row = a.inputs + a.depth * (a.width + a.hidden) + a.width + a.outputs;
+  const int64_t weights = a.parameters() / a.members;
+  return {static_cast<double>(weights), static_cast<double>(batch) * static_cast<double>(per_row)};
+}
+
+Sequential new_model(const Recipe& recipe, Machine machine, const Architecture& a, StepSize size) {
+  const double weights = size.weights * static_cast<double>(a.members);
   // Each weight has a gradient and two averages. For a card, the host only draws the first weights.
-  require_host_memory(machine.device == Device::cuda ? 4 * weights : 16 * weights + 4 * activations);
+  require_host_memory(machine.device == Device::cuda ? 4 * weights : 16 * weights + 4 * size.activations);
   return build_member(a, machine, *recipe.dropout, recipe.seed);
 }
 
@@ -29,7 +33,8 @@ Trainer::Trainer(const Recipe& recipe, Machine machine, const Architecture& arch
                  const Tensor& subset, Schedule (*cosine)(int64_t))
     : machine(machine),
       classifies(!is_floating(examples.targets.dtype())),
-      model(new_model(recipe, machine, architecture)),
+      size(size_of_step(architecture, *recipe.batch)),
+      model(new_model(recipe, machine, architecture, size)),
       batches(examples.features, examples.targets,
               {*recipe.batch, machine.device, machine.precision, !recipe.no_shuffle, static_cast<uint64_t>(recipe.seed),
                examples.mean, examples.std, machine.data_bytes, ranks().own, ranks().count, subset}),

@@ -10,6 +10,11 @@
 
 namespace dl::app {
 
+// Roughly how many numbers of each kind a step works on.
+struct StepSize {
+  double weights, activations;
+};
+
 struct Trainer {
   // For one member. The recipe must be settled(). `subset` is as in BatchOptions.
   Trainer(const Recipe& recipe, Machine machine, const Architecture& architecture, const Examples& examples,
@@ -25,6 +30,7 @@ struct Trainer {
 
   Machine machine;
   bool classifies;
+  StepSize size;
   Sequential model;
   Batches batches;
   Optimizer optimizer;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 #include "app/first_weights.hpp"
 #include "data/gather_job.hpp"
@@ -16,6 +17,7 @@ namespace dl::app {
 namespace {
 
 constexpr int64_t steps_between_averages = 10;
+static_assert(steps_between_averages % Steps::in_bundle == 0);
 
 // Validations grow further apart, since a model changes fastest at first.
 int64_t validation_after(int64_t step, int64_t last_step) {
@@ -81,7 +83,7 @@ Training::Training(const Dataset& data, const Recipe& recipe, Machine machine, M
   if (init != nullptr && recipe.balance) init = &unbalanced.emplace(without_balance(*init, data.encoding.outputs()));
   while (std::ssize(members_) < plan.architecture.members) {
     add_member(shared, init);
-    members_.back()->step = make_step(members_.back()->trainer);
+    members_.back()->steps.emplace(members_.back()->trainer, make_step);
   }
   if (!plan.validates()) return;
   for_each_member([&](Member& member) {
@@ -138,9 +140,11 @@ bool Training::uses_lanes() const {
 
 void Training::take_steps(int64_t count) {
   const auto run = [&](Member& member) {
-    for (int64_t at = step_ + 1; at <= step_ + count; ++at) {
-      member.step();
-      if (plan.validates() && at % steps_between_averages == 0) member.follow();
+    if (!plan.validates()) return member.steps->take(count);
+    for (int64_t at = step_, end = step_ + count; at < end;) {
+      const int64_t next = std::min(end, round_up(at + 1, steps_between_averages));
+      member.steps->take(next - std::exchange(at, next));
+      if (at % steps_between_averages == 0) member.follow();
     }
   };
   if (uses_lanes()) {

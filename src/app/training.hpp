@@ -2,7 +2,7 @@
 #pragma once
 
 #include "app/predictor.hpp"
-#include "app/trainer.hpp"
+#include "app/steps.hpp"
 #include "app/validation.hpp"
 
 namespace dl::app {
@@ -52,9 +52,10 @@ class Training {
     Member(const Recipe& recipe, const Plan& plan, Machine machine, const Examples& examples, const Tensor& rows)
         : trainer(recipe, machine, plan.architecture, examples, rows), rows(rows) {}
     Trainer trainer;
-    Tensor rows;        // that it trains on; undefined for all
-    Step step, follow;  // the latter is the validator's
+    Tensor rows;  // that it trains on; undefined for all
+    std::optional<Steps> steps;
     std::optional<Validator> validator;
+    Step follow;  // the validator's
   };
 
   void add_member(const Examples& examples, const ModelFile* init);

@@ -1,5 +1,7 @@
 #include "course/choice.hpp"
 
+#include "tensor/replay.hpp"
+
 namespace dl {
 namespace {
 
@@ -25,6 +27,7 @@ void choose_kernels(const std::string& text) {
   if (text == "best" || text == "unfused" || text == "first") {
     fuses = text == "best";
     chosen_has_kernels = false;
+    may_replay = true;
     return prefer({.earliest_first = text == "first"});
   }
   const size_t equals = text.find('=');
@@ -34,6 +37,7 @@ void choose_kernels(const std::string& text) {
   const Preference chosen{.day = std::stoi(text), .version = text.substr(equals + 1)};
   chosen_has_kernels = !find_version(chosen.day, chosen.version).launchers.empty();
   fuses = chosen.day >= first_fused_day;
+  may_replay = text != "13=eager";
   prefer(chosen);
 }
 

@@ -96,6 +96,10 @@ RowOrder Batches::order() const {
 
 int64_t Batches::per_epoch() const { return order().per_epoch(); }
 
+bool Batches::are_whole(int64_t count) const {
+  return rows_ % options_.size == 0 || progress_->served % per_epoch() + count < per_epoch();
+}
+
 double Batches::share() const { return order().shard(std::max<int64_t>(progress_->served - 1, 0)).share; }
 
 void Batches::seek(int64_t batch) {

@@ -44,7 +44,8 @@ class Batches {
   Batch next();  // an epoch's last batch holds the rows that are left
 
   int64_t per_epoch() const;
-  void seek(int64_t batch);  // as if next() had been called that many times
+  void seek(int64_t batch);             // as if next() had been called that many times
+  bool are_whole(int64_t count) const;  // whether none of the next `count` batches is an epoch's short last one
   bool streams() const { return stream_ != nullptr; }
 
   // How much of the latest batch was in this part. If that is 0, next() gave a row that must count for nothing.

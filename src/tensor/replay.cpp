@@ -53,7 +53,7 @@ Recording record_step(const std::function<void()>& step) {
 std::function<void()> replayed(std::function<void()> step) {
   constexpr size_t most_kept = 8;
   return [step = std::move(step), recordings = std::vector<Recording>()]() mutable {
-    if (active != nullptr) return step();  // part of a larger replayed step
+    if (active != nullptr || !may_replay) return step();  // the former: it is part of a larger replayed step
     finish_deferred();
     for (const Recording& recording : recordings) {
       if (!std::ranges::all_of(recording.conditions, [](const auto& holds) { return holds(); })) continue;

@@ -12,6 +12,7 @@ namespace dl {
 // replays the kernels after that, so the step's own variables and branches are frozen, and it may not move values
 // between the host and the device.
 std::function<void()> replayed(std::function<void()> step);
+inline bool may_replay = true;  // if not, it just calls the step on a GPU too: that is day 13's "eager"
 
 // The rest is for code that keeps state on the host, such as Batches. Outside a replayed step it notes nothing.
 namespace capture {
