@@ -176,7 +176,7 @@ TEST_ON_ALL_DEVICES("bundles of steps give the bytes of single steps, and keep c
     recipe = app::settled(recipe, 96);
     app::Trainer trainer(recipe, {device, best_precision(device)}, app::choose_architecture(recipe, data.encoding),
                          data.train);
-    const app::Steps steps(trainer, plain_step);
+    const app::Steps steps(trainer, plain_step, 100'000);
     for (int call = 0; call < calls; ++call) steps.take(count);
     NamedTensors all = trainer.state();
     all.merge(app::masters_of(trainer.model));
@@ -187,19 +187,21 @@ TEST_ON_ALL_DEVICES("bundles of steps give the bytes of single steps, and keep c
   for (const int batch : {7, 8}) CHECK((state_after(batch, 2, 12) == state_after(batch, 24, 1)));
 }
 
-TEST_ON_GPUS("only a tiny model's steps on data that is on the card go in bundles") {
+TEST_ON_GPUS("steps go in bundles only in a tiny model's long run on data that is on the card") {
   const Workshop shop;
   const Dataset data = load_dataset({.path = shop.table});
   static int captures = 0;
-  const auto captures_for_ten = [&](int64_t width, size_t data_bytes) {
+  const auto captures_for_ten = [&](int64_t width, size_t data_bytes, int64_t planned = 100'000) {
     const app::Recipe recipe = app::settled({.width = width, .hidden = width, .depth = 1, .batch = 8}, 96);
     app::Trainer trainer(recipe, {device, Precision::f32, data_bytes}, app::choose_architecture(recipe, data.encoding),
                          data.train);
     captures = 0;
-    app::Steps(trainer, [](app::Trainer& t) { return replayed([&t] { ++captures, t.batches.next(); }); }).take(10);
+    const auto counting_step = [](app::Trainer& t) { return replayed([&t] { ++captures, t.batches.next(); }); };
+    app::Steps(trainer, counting_step, planned).take(10);
     return captures;
   };
   CHECK(captures_for_ten(8, 0) == 10);
+  CHECK(captures_for_ten(8, 0, 1000) == 1);
   CHECK(captures_for_ten(8, 1) == 1);
   CHECK(captures_for_ten(512, 0) == 1);
 }

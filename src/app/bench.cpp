@@ -13,6 +13,8 @@
 namespace dl::app {
 namespace {
 
+constexpr int64_t endless = int64_t{1} << 40;  // steps
+
 struct Workload {
   Architecture architecture;
   int64_t batch;
@@ -93,11 +95,11 @@ void bench(const Options& options, MakeStep make_step) {
   recipe.batch = workload.batch;
   recipe.lr = recipe.lr.value_or(1e-4);  // there is no warm-up to protect a large model
   // All but 5% of a run's steps are on the cosine, so those are the ones to time.
-  const auto endless_cosine = [](int64_t) { return Schedule{.steps = int64_t{1} << 40, .warm_up = 0}; };
+  const auto endless_cosine = [](int64_t) { return Schedule{.steps = endless, .warm_up = 0}; };
   Trainer trainer(settled(recipe, examples.rows()), machine, workload.architecture, examples, {}, endless_cosine);
 
   reset_peak_memory(machine.device);
-  const double seconds = seconds_per_step(Steps(trainer, make_step), machine.device);
+  const double seconds = seconds_per_step(Steps(trainer, make_step, endless), machine.device);
   say_if_choice_falls_short(machine);
   trainer.optimizer.check();  // a step that skips its update is not the one to time
   const double peak_mb = static_cast<double>(memory_use(machine.device).peak) / 1e6;

@@ -3,11 +3,20 @@
 #include "tensor/replay.hpp"
 
 namespace dl::app {
+namespace {
 
-// A graph holds the gradients and activations of all its steps. For a larger model those would no longer stay in the
-// L2 cache, which costs more than a bundle saves. A stream's ring may be too short for one.
-Steps::Steps(Trainer& trainer, MakeStep make_step) : batches_(trainer.batches), one_(make_step(trainer)) {
-  if (trainer.size.weights + trainer.size.activations > 500'000 || batches_.streams() || ranks().count > 1) return;
+// To capture a bundle takes as long as it saves in some thousands of steps. Its graph holds the gradients and
+// activations of all its steps, and those must still fit in the L2 cache. A stream's ring may be too short for one.
+bool bundles_pay(const Trainer& trainer, int64_t planned) {
+  const bool is_tiny = trainer.size.weights + trainer.size.activations <= 500'000;
+  return planned >= 10'000 && is_tiny && !trainer.batches.streams() && ranks().count == 1;
+}
+
+}  // namespace
+
+Steps::Steps(Trainer& trainer, MakeStep make_step, int64_t planned)
+    : batches_(trainer.batches), one_(make_step(trainer)) {
+  if (!bundles_pay(trainer, planned)) return;
   bundle_ = replayed([one = one_] {
     for (int64_t i = 0; i < in_bundle; ++i) one();
   });

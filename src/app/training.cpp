@@ -83,7 +83,7 @@ Training::Training(const Dataset& data, const Recipe& recipe, Machine machine, M
   if (init != nullptr && recipe.balance) init = &unbalanced.emplace(without_balance(*init, data.encoding.outputs()));
   while (std::ssize(members_) < plan.architecture.members) {
     add_member(shared, init);
-    members_.back()->steps.emplace(members_.back()->trainer, make_step);
+    members_.back()->steps.emplace(members_.back()->trainer, make_step, *plan.recipe.steps);
   }
   if (!plan.validates()) return;
   for_each_member([&](Member& member) {
