@@ -203,7 +203,8 @@ TEST_ON_ALL_DEVICES("tests of bytes are right in whole vectors, in tails and und
 }
 
 TEST_ON_ALL_DEVICES("seeded random numbers are those of their formula, to the last bit") {
-  constexpr int64_t count = 20'003;
+  constexpr int64_t count = 40'003;
+  driver(device).card.multiprocessors = 1;  // so that some threads draw a second vector
   for (const DType type : {DType::f32, DType::bf16, DType::f16}) {
     for (const bool is_normal : {false, true}) {
       manual_seed(7);

@@ -87,27 +87,30 @@ __device__ __forceinline__ double quick_normal(uint64_t key, uint64_t i) {
   return radius(1 - 0x1p-64 * unscaled_uniform(key, 2 * i)) * cosine(angle);
 }
 
+// Loading the constants takes nearly as many instructions as a number does, so on day 1's grid-stride loop a thread
+// keeps them for many vectors. The launch bounds leave it the registers for that.
 template <typename T, bool normal>
-__global__ void draw_vecs(RandomJob job) {
-  const int64_t at = thread_number() * per_thread;
-  if (at >= job.count) return;
-  const uint64_t key = job.stream();
-  Vec<float, per_thread> out;
+__global__ void __launch_bounds__(block_size, 4) draw_vecs(RandomJob job) {
+  constexpr int uses = (normal ? 2 : 1) * per_thread;  // of the stream's numbers, by a vector
+  uint64_t key = skipped(job.stream(), thread_number() * uses);
+  for (int64_t at = thread_number() * per_thread; at < job.count; at += thread_count() * per_thread) {
+    Vec<float, per_thread> out;
 #pragma unroll
-  for (int i = 0; i < per_thread; ++i) {
-    const double drawn =
-        std::fma(job.spread, normal ? quick_normal(key, at + i) : random_uniform(key, at + i), job.low);
-    out[i] = sizeof(T) == 2 ? round_to_odd(drawn) : static_cast<float>(drawn);
+    for (int i = 0; i < per_thread; ++i) {
+      const double drawn = std::fma(job.spread, normal ? quick_normal(key, i) : random_uniform(key, i), job.low);
+      out[i] = sizeof(T) == 2 ? round_to_odd(drawn) : static_cast<float>(drawn);
+    }
+    store_vec(job.out.as<T>() + at, out, job.count - at);
+    key = skipped(key, thread_count() * uses);
   }
-  store_vec(job.out.as<T>() + at, out, job.count - at);
 }
 
 }  // namespace
 
 bool launch_draw_vecs(const RandomJob& job) {
+  const dim3 grid(min(blocks_for(divide_up(job.count, per_thread)).x, 16U * card().multiprocessors));
   return with_common_type(job.out.type, [&]<typename T>(T) {
-    launch(job.normal ? draw_vecs<T, true> : draw_vecs<T, false>, VecPlace<per_thread>::grid(1, job.count), block_size,
-           job);
+    launch(job.normal ? draw_vecs<T, true> : draw_vecs<T, false>, grid, block_size, job);
   });
 }
 

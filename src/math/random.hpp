@@ -6,9 +6,12 @@
 
 namespace dl {
 
+// The key of the same stream, less its first n numbers.
+HOST_DEVICE uint64_t skipped(uint64_t key, uint64_t n) { return key + n * 0x9e3779b97f4a7c15; }
+
 // 64 random bits, by the SplitMix64 generator (Steele, Lea and Flood). They can serve as the key of another stream.
 HOST_DEVICE uint64_t random_bits(uint64_t key, uint64_t i) {
-  uint64_t z = key + (i + 1) * 0x9e3779b97f4a7c15;
+  uint64_t z = skipped(key, i + 1);
   z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
   z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
   return z ^ (z >> 31);
