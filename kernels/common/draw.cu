@@ -1,4 +1,4 @@
-// For day 12: its random numbers, a vector to a thread.
+// For day 12: its random numbers, a vector at a time.
 //
 // A normal number is bound by instructions, most of them in the f64 log(), sqrt() and cos() of box_muller(). CUDA's own
 // must cope with any argument, and branch to do so. Those below take only what box_muller() gives them. Like CUDA's,

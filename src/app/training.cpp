@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <utility>
 
 #include "app/first_weights.hpp"
 #include "data/gather_job.hpp"
@@ -143,7 +142,8 @@ void Training::take_steps(int64_t count) {
     if (!plan.validates()) return member.steps->take(count);
     for (int64_t at = step_, end = step_ + count; at < end;) {
       const int64_t next = std::min(end, round_up(at + 1, steps_between_averages));
-      member.steps->take(next - std::exchange(at, next));
+      member.steps->take(next - at);
+      at = next;
       if (at % steps_between_averages == 0) member.follow();
     }
   };

@@ -86,7 +86,7 @@ std::string listed(const std::set<std::string>& names) {
 // Seven steps pass through two epochs, each with a short last batch.
 Score check_training(const Subject& subject) {
   constexpr int steps = 7;
-  const TrainerOptions options{.device = subject.device, .replay = subject.version != "eager", .adam = false};
+  const TrainerOptions options{.device = subject.device, .replay = true, .adam = false};
   const Trainer trainer(options), reference({.precision = Precision::f64, .adam = false});
   Score score;
   for (int step = 1; step <= steps; ++step) {

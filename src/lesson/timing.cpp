@@ -142,7 +142,7 @@ void time_benchmark(std::vector<Timing>& timings, const Subject& subject, Bound 
 Timing time_training(const Subject& subject) {
   subject.choose();
   const Precision precision = best_precision(subject.device);
-  const Trainer trainer({subject.device, precision, subject.version != "eager", true, 0, 4096, 256, 784, 256, 512, 2});
+  const Trainer trainer({subject.device, precision, true, true, 0, 4096, 256, 784, 256, 512, 2});
   return {fmt::format("a step of the default model in {}", name_of(precision)),
           seconds_each(subject.device, trainer.step)};
 }
